@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.28)
+project(tdsl VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+
+find_package(absl REQUIRED)
+find_package(fmt REQUIRED)
+
+include(cmake/Targets.cmake)
+include(CTest)
+
+add_subdirectory(grammar)
+add_subdirectory(ir)
+add_subdirectory(stdlib)
+add_subdirectory(frontend)
+add_subdirectory(transforms)
+add_subdirectory(backend)
+add_subdirectory(runtime)
+add_subdirectory(driver)
+if(BUILD_TESTING)
+  add_subdirectory(test)
+endif()

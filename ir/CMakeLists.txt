@@ -1,0 +1,3 @@
+tdsl_folder_library(tdsl_ir
+  absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::status absl::statusor
+  absl::strings fmt::fmt)
