@@ -1,4 +1,13 @@
 find_package(GTest REQUIRED)
+find_program(LIT lit REQUIRED)
+find_program(PYTEST pytest REQUIRED)
+
+# These two use every core themselves.
+add_test(NAME lit COMMAND ${LIT} --succinct --verbose ${CMAKE_CURRENT_SOURCE_DIR})
+add_test(NAME pytest COMMAND ${PYTEST} --numprocesses=auto WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(lit pytest PROPERTIES
+  ENVIRONMENT TDSL=${PROJECT_BINARY_DIR}/bin/tdsl
+  RUN_SERIAL TRUE)
 
 # tdsl_unit_tests(<folder> <library>...): the *_test.cc files below test/<folder>, as one program.
 function(tdsl_unit_tests folder)

@@ -1,0 +1,73 @@
+"""Runs the tdsl command as a user would. $TDSL names it; by default it is the one in build/."""
+
+import json
+import os
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+ROOT = Path(__file__).resolve().parents[1]
+TDSL = Path(os.environ.get("TDSL", ROOT / "build/bin/tdsl")).resolve()
+CACHE = TDSL.parents[1] / "test/cache"
+
+Tensors = Mapping[str, np.ndarray]
+
+
+class Refused(Exception):
+    """The command ended with a diagnosed error, which is this exception's text."""
+
+
+def start(*args: object, cache: Path = CACHE, **options) -> subprocess.Popen[str]:
+    """Starts the command with no toolchain in its environment."""
+    return subprocess.Popen(
+        [TDSL, *map(str, args)],
+        env={"PATH": os.defpath, "TDSL_CACHE_DIR": str(cache)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def attempt(*args: object, **options) -> subprocess.CompletedProcess[str]:
+    process = start(*args, **options)
+    stdout, stderr = process.communicate()
+    return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+
+
+def tdsl(*args: object, **options) -> subprocess.CompletedProcess[str]:
+    """Like attempt, for a command that should succeed."""
+    done = attempt(*args, **options)
+    if done.returncode == 1:
+        raise Refused(done.stderr)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def explain(program: Path, *flags: object) -> dict:
+    return json.loads(tdsl("explain", program, "--json", *flags).stdout)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: Tensors
+    stats: Mapping[str, int]  # What the emulator counted; empty on other devices.
+
+
+def run(
+    folder: Path, program: str | Path, inputs: Tensors, *flags: object, device: str = "emulator"
+) -> Outcome:
+    """Runs a program, given as text or as a file. `folder` takes the files that this needs."""
+    if isinstance(program, str):
+        (folder / "case.tdsl").write_text(program)
+        program = folder / "case.tdsl"
+    given, results, stats = (folder / n for n in ("in.safetensors", "out.safetensors", "stats"))
+    save_file({name: np.array(value, order="C") for name, value in inputs.items()}, given)
+    counting = ["--stats", stats] if device == "emulator" else []
+    tdsl("run", program, "--inputs", given, "-o", results, "--device", device, *counting, *flags)
+    return Outcome(load_file(results), json.loads(stats.read_text()) if counting else {})
