@@ -1,0 +1,28 @@
+find_package(Boost CONFIG REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(CUDAToolkit REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_library(NCCL_LIBRARY nccl REQUIRED)
+find_program(NINJA ninja REQUIRED)
+
+add_library(tdsl_emulator_plugin MODULE emulator_plugin/plugin.cc)
+target_include_directories(tdsl_emulator_plugin PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(tdsl_emulator_plugin PRIVATE tdsl_emulator)
+set_target_properties(tdsl_emulator_plugin PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+set(emulator_plugin ${PROJECT_BINARY_DIR}/lib/libtdsl_emulator_plugin.so)
+set(emulator_kit ${PROJECT_BINARY_DIR}/lib/tdsl)
+configure_file(config.h.in include/driver/config.h @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cc commands/*.cc devices/*.cc io/*.cc tensors/*.cc)
+add_executable(tdsl ${sources})
+target_include_directories(tdsl PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
+target_include_directories(tdsl SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(tdsl PRIVATE
+  tdsl_frontend tdsl_transforms tdsl_backend tdsl_ir absl::cleanup absl::status_macros
+  Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+set_target_properties(tdsl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# Optimizing CLI11 is the longest step of the build, and saves nothing that a user would notice.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,41 @@
+// The subcommands, each in a file of its name. main.cc fills in their options.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "driver/program.h"
+
+namespace tdsl::driver {
+
+absl::Status Check(const ProgramOptions& program);
+
+struct CompileOptions {
+  std::optional<std::string> folder;
+  std::optional<std::string> emit;  // "ir", "partitioned", "fused" or "cuda".
+};
+absl::Status Compile(const ProgramOptions& program, const CompileOptions& options);
+
+absl::Status Opt(const ProgramOptions& program, const std::vector<std::string>& passes);
+
+struct ExplainOptions {
+  bool json = false;
+};
+absl::Status Explain(const ProgramOptions& program, const ExplainOptions& options);
+
+struct RunOptions {
+  std::vector<std::string> inputs;
+  std::optional<uint64_t> random;
+  std::optional<std::string> output;
+  std::optional<std::string> stats;
+  std::string device = "auto";  // Or "gpu", "emulator" or "interpreter".
+  bool check = false;
+  std::optional<uint64_t> shuffle;
+  int repeat = 1;
+};
+absl::Status Run(const ProgramOptions& program, const RunOptions& options);
+
+}  // namespace tdsl::driver

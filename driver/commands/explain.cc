@@ -1,0 +1,22 @@
+#include "driver/explain.h"
+
+#include "absl/status/status_macros.h"
+#include "driver/commands/commands.h"
+#include "driver/io/files.h"
+
+namespace tdsl::driver {
+
+absl::Status Explain(const ProgramOptions& program, const ExplainOptions& options) {
+  Trace trace(program.trace);
+  ABSL_ASSIGN_OR_RETURN(ir::Module propagated, ReadProgram(program, trace));
+  ABSL_RETURN_IF_ERROR(Advance(propagated, Stage::kPropagated, trace));
+  ABSL_ASSIGN_OR_RETURN(const ir::Function* before, SoleEntryPoint(propagated));
+  ir::Module fused = propagated;
+  ABSL_RETURN_IF_ERROR(Advance(fused, Stage::kFused, trace));
+  ABSL_ASSIGN_OR_RETURN(const ir::Function* after, SoleEntryPoint(fused));
+
+  const ExplainedProgram explained = {fused.mesh, *before, *after};
+  return WriteStandardOutput(options.json ? ExplainAsJson(explained) : ExplainAsText(explained));
+}
+
+}  // namespace tdsl::driver

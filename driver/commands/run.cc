@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "driver/commands/commands.h"
+#include "driver/devices/emulator.h"
+#include "driver/devices/gpu.h"
+#include "driver/error.h"
+#include "driver/tensors/compare.h"
+#include "driver/tensors/inputs.h"
+#include "driver/tensors/results.h"
+#include "fmt/ranges.h"
+#include "ir/interpreter/interpreter.h"
+#include "nlohmann/json.hpp"
+
+namespace tdsl::driver {
+namespace {
+
+using Tensors = std::vector<ir::Tensor>;
+
+struct Machine {
+  enum class Kind : uint8_t { kGpus, kEmulator, kInterpreter };
+  Kind kind;
+  std::string description;
+  std::optional<std::string> arch;  // The one that suits it best, if not the default.
+};
+
+absl::StatusOr<Machine> ChooseMachine(const RunOptions& options, int64_t ranks) {
+  const bool needs_emulator = options.stats || options.shuffle;
+  if (options.device == "emulator" || (options.device == "auto" && needs_emulator)) {
+    return Machine{Machine::Kind::kEmulator, "in the emulator"};
+  }
+  if (needs_emulator) return Error("--stats and --shuffle work only in the emulator");
+  if (options.device == "interpreter") {
+    return Machine{Machine::Kind::kInterpreter, "in the interpreter"};
+  }
+  const std::vector<int> gpus = FindGpus();
+  const std::string needed = fmt::format("{} GPU{}", ranks, ranks == 1 ? "" : "s");
+  if (std::ssize(gpus) >= ranks) {
+    Machine machine = {Machine::Kind::kGpus, "on " + needed};
+    if (std::count(gpus.begin(), gpus.begin() + ranks, 9) == ranks) machine.arch = "sm_90";
+    return machine;
+  }
+  const std::string shortage =
+      fmt::format("the program needs {} (sm_80 or later), and {} found", needed,
+                  gpus.size() == 1 ? "1 was" : fmt::format("{} were", gpus.size()));
+  if (options.device == "gpu") return Error("{}", shortage);
+  return Machine{Machine::Kind::kEmulator, "in the emulator: " + shortage};
+}
+
+absl::StatusOr<Tensors> Execute(const Machine& machine, const ProgramOptions& program,
+                                const RunOptions& options, const ir::Module& module,
+                                const Tensors& inputs, Stats& stats) {
+  fmt::print(stderr, "tdsl: running {}\n", machine.description);
+  ABSL_ASSIGN_OR_RETURN(const ir::Function* entry, SoleEntryPoint(module));
+  if (machine.kind == Machine::Kind::kInterpreter) return ir::Interpret(module, *entry, inputs);
+
+  Invocation invocation = {module, *entry, inputs, program.FolderOptions(), options.repeat};
+  if (machine.arch && !program.arch) invocation.folder.arch = *machine.arch;
+  if (machine.kind == Machine::Kind::kGpus) return RunOnGpus(invocation);
+  return RunInEmulator(invocation, options.shuffle.value_or(0), stats);
+}
+
+absl::Status CheckResults(const ir::Module& module, const ir::Function& entry, Tensors inputs,
+                          const Tensors& results) {
+  ABSL_ASSIGN_OR_RETURN(const Tensors expected, ir::Interpret(module, entry, std::move(inputs)));
+  const double tolerance = ToleranceFor(module);
+  std::vector<std::string> failures;
+  for (size_t i = 0; i < results.size(); ++i) {
+    Comparison comparison = Compare(entry.outputs[i].name, results[i], expected[i], tolerance);
+    if (comparison.matches) {
+      fmt::print(stderr, "tdsl: {}\n", comparison.verdict);
+    } else {
+      failures.push_back(std::move(comparison.verdict));
+    }
+  }
+  return failures.empty() ? absl::OkStatus() : Error("{}", fmt::join(failures, "\n  "));
+}
+
+absl::Status Deliver(const RunOptions& options, std::span<const ir::Port> ports,
+                     const Tensors& results, const Stats& stats) {
+  std::vector<OutputFile> files;
+  if (options.output) files.push_back(EncodeResults(*options.output, ports, results));
+  if (options.stats) files.push_back({*options.stats, nlohmann::json(stats).dump(2) + '\n'});
+  ABSL_RETURN_IF_ERROR(WriteAtomically(files));
+  return options.output ? absl::OkStatus() : WriteStandardOutput(Summarize(ports, results));
+}
+
+}  // namespace
+
+absl::Status Run(const ProgramOptions& program, const RunOptions& options) {
+  Trace trace(program.trace);
+  ABSL_ASSIGN_OR_RETURN(const ir::Module original, ReadProgram(program, trace));
+  ABSL_ASSIGN_OR_RETURN(const ir::Function* entry, SoleEntryPoint(original));
+  if (options.output) {
+    ABSL_RETURN_IF_ERROR(CheckResultFile(*options.output, entry->outputs));
+  }
+  ABSL_ASSIGN_OR_RETURN(const Machine machine, ChooseMachine(options, original.mesh.Size()));
+  ABSL_ASSIGN_OR_RETURN(Tensors inputs, GatherInputs(*entry, options.inputs, options.random));
+  trace.Lap("inputs");
+
+  // IR text is interpreted at the stage that it has, unless --check would then compare it to
+  // itself.
+  ir::Module compiled = original;
+  if (machine.kind != Machine::Kind::kInterpreter || !program.IsIrText() || options.check) {
+    ABSL_RETURN_IF_ERROR(Advance(compiled, Stage::kFused, trace));
+  }
+  Stats stats;
+  ABSL_ASSIGN_OR_RETURN(const Tensors results,
+                        Execute(machine, program, options, compiled, inputs, stats));
+  trace.Lap("run");
+  if (options.check) {
+    ABSL_RETURN_IF_ERROR(CheckResults(original, *entry, std::move(inputs), results));
+    trace.Lap("check");
+  }
+  return Deliver(options, entry->outputs, results, stats);
+}
+
+}  // namespace tdsl::driver

@@ -1,0 +1,142 @@
+// An entry is one file, named by the digest of its recipe and renamed into place when complete.
+// That needs no locks: a run that is killed leaves only a scratch folder, two runs that build the
+// same entry write the same bytes, and a library that is loaded outlives its eviction.
+#include "driver/devices/build_cache.h"
+
+#include <dlfcn.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstdlib>
+#include <functional>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "driver/error.h"
+
+namespace tdsl::driver {
+namespace {
+
+constexpr uint32_t kDefaultMegabytes = 1024;
+constexpr std::chrono::hours kLongestBuild{24};
+
+std::string_view Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+absl::StatusOr<fs::path> CacheRoot() {
+  if (const fs::path own = Variable("TDSL_CACHE_DIR"); !own.empty()) return own;
+  if (const fs::path xdg = Variable("XDG_CACHE_HOME"); xdg.is_absolute()) return xdg / "tdsl";
+  if (const fs::path home = Variable("HOME"); !home.empty()) return home / ".cache/tdsl";
+  return Error("there is no folder for built programs: set TDSL_CACHE_DIR or HOME");
+}
+
+// We run the code in this folder, so nobody else may be able to put any there.
+absl::StatusOr<fs::path> OpenCache() {
+  ABSL_ASSIGN_OR_RETURN(const fs::path root, CacheRoot());
+  std::error_code error;
+  fs::create_directories(root, error);
+  ABSL_RETURN_IF_ERROR(FileStatus("create the cache", root, error));
+  const fs::path folder = fs::absolute(root, error) / "builds";
+  struct stat facts;
+  if ((mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
+      stat(folder.c_str(), &facts) != 0) {
+    return FileError("create the cache", folder);
+  }
+  if (facts.st_uid != geteuid() || (facts.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    return Error("other users can write to the cache '{}': remove it, or set TDSL_CACHE_DIR",
+                 folder.string());
+  }
+  return folder;
+}
+
+absl::StatusOr<uintmax_t> Capacity() {
+  const std::string_view text = Variable("TDSL_CACHE_MEGABYTES");
+  uint32_t megabytes = kDefaultMegabytes;
+  if (!text.empty() && !absl::SimpleAtoi(text, &megabytes)) {
+    return Error("TDSL_CACHE_MEGABYTES is '{}', which is not a whole number", text);
+  }
+  return uintmax_t{megabytes} << 20;
+}
+
+absl::StatusOr<std::string> Key(const Recipe& recipe) {
+  std::string facts;
+  const auto add = [&](std::string_view text) { facts += fmt::format("{}:{}", text.size(), text); };
+  for (const backend::GeneratedFile& file : recipe.files) {
+    add(file.path);
+    add(file.text);
+  }
+  for (const Command& command : recipe.commands) std::ranges::for_each(command, add);
+  for (const fs::path& path : recipe.reads) {
+    struct stat tool;
+    if (stat(path.c_str(), &tool) != 0) return FileError("find", path);
+    add(fmt::format("{} {} {}", tool.st_size, tool.st_mtim.tv_sec, tool.st_mtim.tv_nsec));
+  }
+  return Digest(facts);
+}
+
+// Removes the entries that were used least recently, and what killed runs left behind. Other runs
+// may be doing the same, so errors mean nothing.
+void Trim(const fs::path& cache, uintmax_t capacity) {
+  struct Entry {
+    fs::file_time_type used;
+    uintmax_t size;
+    fs::path path;
+  };
+  std::vector<Entry> entries;
+  std::error_code error;
+  for (const fs::directory_entry& item : fs::directory_iterator(cache, error)) {
+    const fs::file_time_type used = item.last_write_time(error);
+    if (error) continue;
+    if (item.path().filename().string().starts_with(ScratchFolder::kPrefix)) {
+      if (fs::file_time_type::clock::now() - used > kLongestBuild) fs::remove_all(item, error);
+    } else if (const uintmax_t size = item.file_size(error);
+               !error && item.path().extension() == ".so") {
+      entries.push_back({used, size, item.path()});
+    }
+  }
+  std::ranges::sort(entries, std::greater(), &Entry::used);
+  uintmax_t total = 0;
+  for (const Entry& entry : entries) {
+    total += entry.size;
+    if (total > capacity) fs::remove(entry.path, error);
+  }
+}
+
+absl::StatusOr<void*> Build(const Recipe& recipe, const fs::path& entry) {
+  ABSL_ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::CreateIn(entry.parent_path()));
+  for (const backend::GeneratedFile& file : recipe.files) {
+    ABSL_RETURN_IF_ERROR(WriteFile(scratch.path() / file.path, file.text));
+  }
+  for (const Command& command : recipe.commands) {
+    ABSL_RETURN_IF_ERROR(RunTool(command, scratch.path()));
+  }
+  const fs::path built = scratch.path() / recipe.library;
+  void* library = dlopen(built.c_str(), RTLD_NOW);
+  if (library == nullptr) return Error("cannot load the built program: {}", dlerror());
+  ABSL_RETURN_IF_ERROR(MoveIntoPlace(built, entry));
+  return library;
+}
+
+}  // namespace
+
+absl::StatusOr<void*> BuildAndLoad(const Recipe& recipe) {
+  ABSL_ASSIGN_OR_RETURN(const uintmax_t capacity, Capacity());
+  ABSL_ASSIGN_OR_RETURN(const fs::path cache, OpenCache());
+  ABSL_ASSIGN_OR_RETURN(const std::string key, Key(recipe));
+  const fs::path entry = cache / (key + ".so");
+  if (void* library = dlopen(entry.c_str(), RTLD_NOW)) {
+    std::error_code ignored;
+    fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
+    return library;
+  }
+  absl::StatusOr<void*> library = Build(recipe, entry);
+  Trim(cache, capacity);
+  return library;
+}
+
+}  // namespace tdsl::driver

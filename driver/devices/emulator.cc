@@ -1,0 +1,77 @@
+#include "driver/devices/emulator.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "driver/config.h"
+#include "driver/emulator_plugin/plugin.h"
+#include "driver/error.h"
+
+namespace tdsl::driver {
+namespace {
+
+absl::StatusOr<const EmulatorControls*> LoadControls() {
+  void* plugin = dlopen(config::kEmulatorPlugin, RTLD_NOW);
+  void* controls = plugin == nullptr ? nullptr : dlsym(plugin, "tdsl_emulator_controls");
+  if (controls == nullptr) return Error("cannot load the emulator: {}", dlerror());
+  return static_cast<const EmulatorControls*>(controls);
+}
+
+// The kit holds the emulator's libraries, its precompiled headers, and the compiler's flags.
+Recipe EmulatorRecipe() {
+  const fs::path kit = config::kEmulatorKit;
+  const auto flags = [&](std::string_view name) { return '@' + (kit / name).string(); };
+  const std::string library(backend::kRunnerLibrary);
+  Recipe recipe = {.commands = {{config::kHostCompiler, flags("compile.rsp"), "-I.", "-xc++",
+                                 std::string(backend::kRunnerSource), "-xnone", "-o", library,
+                                 flags("link.rsp")}},
+                   .library = library,
+                   .reads = {config::kHostCompiler}};
+  for (const fs::path& part : fs::recursive_directory_iterator(kit)) recipe.reads.push_back(part);
+  std::ranges::sort(recipe.reads);
+  return recipe;
+}
+
+void Observe(const EmulatorControls& controls, int device, RunEvent event, size_t workspace_bytes,
+             Stats& stats) {
+  const auto record = [&](const std::string& name, int64_t figure) {
+    stats[name] = std::max(stats[name], figure);
+  };
+  if (event == RunEvent::kContextsCreated) {
+    const std::vector<int64_t> sizes = controls.allocation_sizes(device);
+    record("temp_bytes",
+           std::reduce(sizes.begin(), sizes.end()) - static_cast<int64_t>(workspace_bytes));
+  } else if (event == RunEvent::kAfterLastCall) {
+    const emulator::Counters counters = controls.read_counters(device);
+    record("launches", counters.launches);
+    record("collectives", counters.collectives);
+    record("bytes_sent", counters.bytes_sent);
+    record("dram_bytes", counters.bytes_read + counters.bytes_written);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ir::Tensor>> RunInEmulator(const Invocation& invocation, uint64_t seed,
+                                                      Stats& stats) {
+  ABSL_ASSIGN_OR_RETURN(const EmulatorControls* controls, LoadControls());
+  const int devices = static_cast<int>(invocation.module.mesh.Size());
+  controls->reset({.devices = devices, .seed = seed});
+  auto results = Invoke(invocation, EmulatorRecipe(), [&](RunEvent event, size_t workspace_bytes) {
+    if (event == RunEvent::kBeforeLastCall) controls->reset_counters();
+    for (int device = 0; device < devices; ++device) {
+      Observe(*controls, device, event, workspace_bytes, stats);
+    }
+  });
+  // A fault while contexts are destroyed has no call left to fail.
+  if (const std::string fault = controls->last_error(); results.ok() && !fault.empty()) {
+    return Error("{}", fault);
+  }
+  return results;
+}
+
+}  // namespace tdsl::driver

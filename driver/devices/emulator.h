@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "driver/devices/runner.h"
+
+namespace tdsl::driver {
+
+// What the emulator counted in the last call. Each figure is the largest on any device.
+using Stats = std::map<std::string, int64_t>;
+
+// `seed` chooses the order of threads, blocks, streams and ranks.
+absl::StatusOr<std::vector<ir::Tensor>> RunInEmulator(const Invocation& invocation, uint64_t seed,
+                                                      Stats& stats);
+
+}  // namespace tdsl::driver

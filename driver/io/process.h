@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "driver/io/files.h"
+
+namespace tdsl::driver {
+
+// A program's full path, then its arguments. No shell reads them.
+using Command = std::vector<std::string>;
+
+// Runs a tool in `folder`, where its temporary files and its log go too. It sees none of our
+// environment, so no variable can change what it builds. A failure carries what the tool printed.
+absl::Status RunTool(const Command& command, const fs::path& folder);
+
+}  // namespace tdsl::driver

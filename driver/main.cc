@@ -1,0 +1,164 @@
+// The command line. Exit status: 0 done, 1 a diagnosed error or a failed comparison, 2 bad usage.
+#include <cstdio>
+#include <exception>
+#include <new>
+#include <string>
+#include <utility>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "driver/commands/commands.h"
+#include "driver/config.h"
+#include "driver/error.h"
+
+namespace tdsl::driver {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadUsage = 2;
+
+using Words = std::vector<std::string>;
+
+struct Options {
+  ProgramOptions program;
+  CompileOptions compile;
+  Words passes;
+  ExplainOptions explain;
+  RunOptions run;
+};
+
+std::pair<std::string, std::string> SplitSetting(const std::string& flag, std::string_view text) {
+  const size_t equals = text.find('=');
+  if (equals == 0 || equals >= text.size() - 1) {
+    throw CLI::ValidationError(flag, fmt::format("'{}' should read NAME=VALUE", text));
+  }
+  return {std::string(absl::StripAsciiWhitespace(text.substr(0, equals))),
+          std::string(text.substr(equals + 1))};
+}
+
+void AddOverrides(CLI::App& command, frontend::Options& options) {
+  const auto set_mesh = [&options](const Words& settings) {
+    for (const std::string& setting : settings) {
+      const auto [axis, text] = SplitSetting("--mesh", setting);
+      if (!absl::SimpleAtoi(text, &options.mesh.emplace_back(axis, 0).second)) {
+        throw CLI::ValidationError("--mesh", fmt::format("'{}' is not a number of devices", text));
+      }
+    }
+  };
+  const auto define = [&options](const Words& settings) {
+    for (const std::string& setting : settings) {
+      options.defines.push_back(SplitSetting("-D", setting));
+    }
+  };
+  command.add_option("--entry", options.entry, "The exported function to use")->type_name("NAME");
+  command.add_option_function<Words>("--mesh", set_mesh, "Override the sizes of mesh axes")
+      ->type_name("AXIS=SIZE,")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_option_function<Words>("-D", define, "Override a constant")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+}
+
+CLI::App& AddCommand(CLI::App& app, const std::string& name, const std::string& summary,
+                     ProgramOptions& program) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  command.add_option("file", program.path, "A .tdsl program, a .tir file, or - for IR text")
+      ->type_name("")
+      ->required();
+  AddOverrides(command, program.frontend);
+  command.add_option("--arch", program.arch, "The GPU generation to compile for")
+      ->check(CLI::IsMember({"sm_80", "sm_90"}));
+  CLI::App& tracing = *command.add_option_group("Tracing", "These print to standard error");
+  tracing.add_flag("--print-before-all", program.trace.print_before, "The IR before each pass");
+  tracing.add_flag("--print-after-all", program.trace.print_after, "The IR after each pass");
+  tracing.add_flag("--time-passes", program.trace.time, "The time that each pass took");
+  return command;
+}
+
+void AddCompileOptions(CLI::App& command, CompileOptions& options) {
+  CLI::App& output = *command.add_option_group("Output")->require_option(1, 2);
+  output.add_option("-o,--output", options.folder, "Write a CMake project")->type_name("DIR");
+  output.add_option("--emit", options.emit, "Print a stage")
+      ->check(CLI::IsMember({"ir", "partitioned", "fused", "cuda"}));
+  command.footer("Example: tdsl compile mlp.tdsl --mesh model=8 -o mlp");
+}
+
+void AddRunOptions(CLI::App& command, RunOptions& options) {
+  command.add_option("--inputs", options.inputs, "FILE.safetensors or NAME=FILE.npy")
+      ->type_name("SOURCE");
+  command.add_option("--random", options.random, "Fill the inputs that are not given")
+      ->type_name("SEED");
+  command.add_option("-o,--output", options.output, "Write the results (.safetensors or .npy)")
+      ->type_name("FILE");
+  command.add_flag("--check", options.check, "Compare the results with the interpreter's");
+  command
+      .add_option("--device", options.device, "auto: the GPUs if there are enough, else emulate")
+      ->check(CLI::IsMember({"auto", "gpu", "emulator", "interpreter"}));
+  command.add_option("--stats", options.stats, "Write what the emulator counted, as JSON")
+      ->type_name("FILE");
+  command.add_option("--shuffle", options.shuffle, "Choose the emulator's schedule")
+      ->type_name("SEED");
+  command.add_option("--repeat", options.repeat, "Call the generated code this many times")
+      ->check(CLI::Range(1, 1'000'000));
+  command.footer("Example: tdsl run mlp.tdsl --inputs weights.safetensors x=x.npy -o y.npy");
+}
+
+// Once the arguments are parsed, the chosen subcommand runs and leaves its outcome in `status`.
+void AddCommands(CLI::App& app, Options& options, absl::Status& status) {
+  ProgramOptions& program = options.program;
+  AddCommand(app, "check", "Report a program's errors", program).callback([&] {
+    status = Check(program);
+  });
+
+  CLI::App& compile = AddCommand(app, "compile", "Generate CUDA, or print a stage", program);
+  AddCompileOptions(compile, options.compile);
+  compile.callback([&] { status = Compile(program, options.compile); });
+
+  CLI::App& run = AddCommand(app, "run", "Run a program on GPUs, or without any", program);
+  AddRunOptions(run, options.run);
+  run.callback([&] { status = Run(program, options.run); });
+
+  CLI::App& explain = AddCommand(app, "explain", "Show what the compiler chose, and why", program);
+  explain.add_flag("--json", options.explain.json, "Print JSON");
+  explain.callback([&] { status = Explain(program, options.explain); });
+
+  CLI::App& opt = AddCommand(app, "opt", "Run chosen passes, and print the IR", program);
+  opt.add_option("--passes", options.passes, "The passes, in order, with commas between")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember(PassNames()));
+  opt.callback([&] { status = Opt(program, options.passes); });
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Compiles sharded tensor programs to CUDA and NCCL.", "tdsl");
+  app.set_version_flag("--version", fmt::format("tdsl {}", config::kVersion));
+  app.require_subcommand(1);
+  Options options;
+  absl::Status status;
+  AddCommands(app, options, status);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+  if (status.ok()) return 0;
+  fmt::print(stderr, "{}\n", Report(status));
+  return kFailure;
+}
+
+}  // namespace
+}  // namespace tdsl::driver
+
+int main(int argc, char** argv) {
+  try {
+    return tdsl::driver::Main(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::fputs("tdsl: error: out of memory\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tdsl: error: %s\n", error.what());
+  }
+  return tdsl::driver::kFailure;
+}

@@ -1,0 +1,175 @@
+#include "driver/pipeline.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+
+#include "driver/error.h"
+#include "driver/io/files.h"
+#include "ir/printer.h"
+#include "ir/verifier.h"
+#include "transforms/passes.h"
+
+namespace tdsl::driver {
+namespace {
+
+enum class Needs : uint8_t { kUnfused, kWhole, kPropagated, kPartitioned };
+
+struct Pass {
+  std::string_view name;
+  void (*run)(ir::Module&);
+  Needs needs;
+};
+
+constexpr Pass kInline = {"inline", transforms::Inline, Needs::kUnfused};
+constexpr Pass kFold = {"fold", transforms::Fold, Needs::kUnfused};
+constexpr Pass kCse = {"cse", transforms::EliminateCommonOps, Needs::kUnfused};
+constexpr Pass kDce = {"dce", transforms::EliminateDeadCode, Needs::kUnfused};
+
+struct Step {
+  Stage toward;
+  Pass pass;
+};
+
+constexpr Step kPipeline[] = {
+    {Stage::kSimplified, kInline},
+    {Stage::kSimplified, kFold},
+    {Stage::kSimplified, kCse},
+    {Stage::kSimplified, kDce},
+    {Stage::kPropagated, {"propagate", transforms::Propagate, Needs::kWhole}},
+    {Stage::kPartitioned, {"partition", transforms::Partition, Needs::kPropagated}},
+    {Stage::kPartitioned, kFold},
+    {Stage::kPartitioned, kCse},
+    {Stage::kPartitioned, kDce},
+    {Stage::kFused, {"fold-reshapes", transforms::FoldReshapes, Needs::kPartitioned}},
+    {Stage::kFused, kDce},
+    {Stage::kFused, {"lay-out-matmuls", transforms::LayOutMatmuls, Needs::kPartitioned}},
+    {Stage::kFused,
+     {"contract-multiply-adds", transforms::ContractMultiplyAdds, Needs::kPartitioned}},
+    {Stage::kFused, {"split-reductions", transforms::SplitReductions, Needs::kPartitioned}},
+    {Stage::kFused, kDce},
+    {Stage::kFused, {"fuse", transforms::Fuse, Needs::kPartitioned}},
+};
+
+template <typename Kind>
+bool Has(const ir::Module& module) {
+  return std::ranges::any_of(module.functions, [](const ir::Function& function) {
+    return std::ranges::any_of(function.body.ops,
+                               [](const ir::Op& op) { return op.As<Kind>() != nullptr; });
+  });
+}
+
+bool IsPropagated(const ir::Function& function) {
+  const auto& witnesses = function.parameters.empty() ? function.body.results : function.parameters;
+  return std::ranges::all_of(witnesses,
+                             [&](ir::ValueId id) { return function[id].sharding.has_value(); });
+}
+
+Stage StageOf(const ir::Module& module) {
+  if (Has<ir::Fusion>(module)) return Stage::kFused;
+  if (module.partitioned) return Stage::kPartitioned;
+  return std::ranges::all_of(module.functions, IsPropagated) ? Stage::kPropagated : Stage::kLowered;
+}
+
+std::optional<std::string_view> Obstacle(Needs needs, const ir::Module& module) {
+  const Stage stage = StageOf(module);
+  if (stage == Stage::kFused) return "it is already fused";
+  if (needs == Needs::kUnfused) return std::nullopt;
+  if (Has<ir::Call>(module)) return "it has calls; run 'inline' first";
+  if (needs == Needs::kPartitioned) {
+    if (!module.partitioned) return "it is not partitioned; run 'propagate' and 'partition' first";
+  } else if (module.partitioned) {
+    return "it is already partitioned";
+  } else if (needs == Needs::kPropagated && stage != Stage::kPropagated) {
+    return "its values have no shardings; run 'propagate' first";
+  }
+  return std::nullopt;
+}
+
+// Passes are deterministic, so running `earlier` on `start` again gives what `culprit` was given.
+absl::Status ReportBug(ir::Module start, std::span<const Pass> earlier, const Pass& culprit,
+                       const absl::Status& fault) {
+  for (const Pass& pass : earlier) pass.run(start);
+  constexpr std::string_view kSuffix = ".tir";
+  std::string path = fs::temp_directory_path() / fmt::format("tdsl-bug-XXXXXX{}", kSuffix);
+  close(mkstemps(path.data(), kSuffix.size()));
+  const absl::Status saved = WriteFile(path, ir::Print(start));
+  return Error("compiler bug: pass '{}' left invalid IR: {}\n{}", culprit.name, fault.message(),
+               saved.ok() ? fmt::format("to reproduce: tdsl opt {} --passes {}", path, culprit.name)
+                          : saved.message());
+}
+
+void Dump(std::string_view when, const Pass& pass, const ir::Module& module, Trace& trace) {
+  fmt::print(stderr, "# IR {} {}\n{}\n", when, pass.name, ir::Print(module));
+  trace.Lap("print");
+}
+
+absl::Status Run(std::span<const Pass> passes, ir::Module& module, Trace& trace) {
+  ir::Module start = module;
+  for (size_t i = 0; i < passes.size(); ++i) {
+    const Pass& pass = passes[i];
+    if (const auto obstacle = Obstacle(pass.needs, module)) {
+      return Error("pass '{}' cannot run on this IR: {}", pass.name, *obstacle);
+    }
+    if (trace.options().print_before) Dump("before", pass, module, trace);
+    pass.run(module);
+    trace.Lap(pass.name);
+    if (trace.options().print_after) Dump("after", pass, module, trace);
+    const absl::Status valid = ir::Verify(module);
+    trace.Lap("verify");
+    if (!valid.ok()) return ReportBug(std::move(start), passes.first(i), pass, valid);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Trace::~Trace() {
+  if (!options_.time) return;
+  Milliseconds total{};
+  for (const auto& [phase, time] : phases_) {
+    fmt::print(stderr, "{:9.2f} ms  {}\n", time.count(), phase);
+    total += time;
+  }
+  fmt::print(stderr, "{:9.2f} ms  total\n", total.count());
+}
+
+void Trace::Lap(std::string_view phase) {
+  auto known = std::ranges::find(phases_, phase, [](const auto& item) { return item.first; });
+  if (known == phases_.end()) known = phases_.insert(known, {phase, {}});
+  const Clock::time_point now = Clock::now();
+  known->second += now - std::exchange(last_, now);
+}
+
+std::vector<std::string> PassNames() {
+  std::vector<std::string> names;
+  for (const Step& step : kPipeline) {
+    if (std::ranges::count(names, step.pass.name) == 0) names.emplace_back(step.pass.name);
+  }
+  return names;
+}
+
+absl::Status RunPasses(std::span<const std::string> names, ir::Module& module, Trace& trace) {
+  std::vector<Pass> passes;
+  for (const std::string& name : names) {
+    const Step* step =
+        std::ranges::find(kPipeline, name, [](const Step& known) { return known.pass.name; });
+    if (step == std::end(kPipeline)) return Error("there is no pass named '{}'", name);
+    passes.push_back(step->pass);
+  }
+  return Run(passes, module, trace);
+}
+
+absl::Status Advance(ir::Module& module, Stage target, Trace& trace) {
+  const Stage reached = StageOf(module);
+  if (reached > target) return Error("this IR is already past the stage that was asked for");
+  std::vector<Pass> passes;
+  for (const Step& step : kPipeline) {
+    if (reached < step.toward && step.toward <= target) passes.push_back(step.pass);
+  }
+  return Run(passes, module, trace);
+}
+
+}  // namespace tdsl::driver

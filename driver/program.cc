@@ -1,0 +1,93 @@
+#include "driver/program.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <ranges>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status_macros.h"
+#include "driver/error.h"
+#include "fmt/ranges.h"
+#include "frontend/ir_reader/reader.h"
+#include "frontend/source_file.h"
+#include "ir/verifier.h"
+
+namespace tdsl::driver {
+namespace {
+
+// Leaves the module as the front end would have, given this entry point.
+absl::Status KeepOnly(const std::string& entry, ir::Module& module) {
+  const auto found = std::ranges::find(module.functions, entry, &ir::Function::name);
+  if (found == module.functions.end() || !found->exported) {
+    return Error("there is no exported function named '{}'", entry);
+  }
+  absl::flat_hash_set<std::string> needed = {entry};
+  for (ir::Function& function : std::views::reverse(module.functions)) {
+    if (!needed.contains(function.name)) continue;
+    for (const ir::Op& op : function.body.ops) {
+      if (const auto* call = op.As<ir::Call>()) needed.insert(call->callee);
+    }
+    if (function.name == entry) continue;
+    function.exported = false;
+    function.inputs.clear();
+    function.outputs.clear();
+  }
+  std::erase_if(module.functions, [&](const ir::Function& f) { return !needed.contains(f.name); });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ir::Module> ReadIrText(const ProgramOptions& options) {
+  if (!options.frontend.mesh.empty() || !options.frontend.defines.empty()) {
+    return Error("--mesh and -D apply to source text: in IR, the mesh and all sizes are fixed");
+  }
+  const auto file = frontend::ReadSourceFile(options.path == "-" ? "/dev/stdin" : options.path);
+  if (!file.ok()) return Error("cannot read '{}': {}", options.path, file.status().message());
+  absl::StatusOr<ir::Module> module = frontend::ReadIr(*file);
+  if (!module.ok()) return AsDiagnostic(module.status());
+  if (options.frontend.entry) {
+    ABSL_RETURN_IF_ERROR(KeepOnly(*options.frontend.entry, *module));
+  }
+  return module;
+}
+
+absl::StatusOr<ir::Module> ReadSource(const ProgramOptions& options) {
+  absl::StatusOr<ir::Module> module = frontend::Compile(options.path, options.frontend);
+  if (!module.ok()) return AsDiagnostic(module.status());
+  if (const absl::Status valid = ir::Verify(*module); !valid.ok()) {
+    return Error("compiler bug: '{}' was lowered to invalid IR: {}", options.path, valid.message());
+  }
+  return module;
+}
+
+}  // namespace
+
+backend::FolderOptions ProgramOptions::FolderOptions() const {
+  backend::FolderOptions options = {.stem = std::filesystem::path(path).stem()};
+  if (arch) options.arch = *arch;
+  return options;
+}
+
+absl::StatusOr<ir::Module> ReadProgram(const ProgramOptions& options, Trace& trace) {
+  absl::StatusOr<ir::Module> module =
+      options.IsIrText() ? ReadIrText(options) : ReadSource(options);
+  trace.Lap("read");
+  return module;
+}
+
+absl::StatusOr<std::vector<const ir::Function*>> EntryPoints(const ir::Module& module) {
+  std::vector<const ir::Function*> entries;
+  for (const ir::Function& function : module.functions) {
+    if (function.exported) entries.push_back(&function);
+  }
+  if (entries.empty()) return Error("the program has no exported function: write 'export fn'");
+  return entries;
+}
+
+absl::StatusOr<const ir::Function*> SoleEntryPoint(const ir::Module& module) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<const ir::Function*> entries, EntryPoints(module));
+  if (entries.size() == 1) return entries.front();
+  return Error("choose an entry point with --entry: the program exports {}",
+               fmt::join(std::views::transform(entries, &ir::Function::name), ", "));
+}
+
+}  // namespace tdsl::driver

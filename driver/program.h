@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "backend/folder.h"
+#include "driver/pipeline.h"
+#include "frontend/frontend.h"
+#include "ir/module.h"
+
+namespace tdsl::driver {
+
+// What every subcommand is told about the program that it reads.
+struct ProgramOptions {
+  std::string path;  // Source text, or IR text if it ends in .tir or is "-" (standard input).
+  frontend::Options frontend;
+  std::optional<std::string> arch;
+  TraceOptions trace;
+
+  bool IsIrText() const { return path == "-" || path.ends_with(".tir"); }
+  backend::FolderOptions FolderOptions() const;
+};
+
+// The verified module, before any pass has run.
+absl::StatusOr<ir::Module> ReadProgram(const ProgramOptions& options, Trace& trace);
+
+// It is an error if there are none.
+absl::StatusOr<std::vector<const ir::Function*>> EntryPoints(const ir::Module& module);
+
+// It is an error if there is not exactly one.
+absl::StatusOr<const ir::Function*> SoleEntryPoint(const ir::Module& module);
+
+}  // namespace tdsl::driver

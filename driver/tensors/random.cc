@@ -1,0 +1,48 @@
+#include "driver/tensors/random.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <random>
+#include <vector>
+
+namespace tdsl::driver {
+namespace {
+
+constexpr int64_t kLargestInteger = 100;
+
+// A matrix that is not shaped like the first input is taken for a weight, and scaled so that a
+// contraction over its longest dimension keeps the variance of the other operand.
+double StandardDeviation(const ir::Port& port, const ir::Port& first) {
+  if (port.type.rank() < 2 || port.type.shape == first.type.shape) return 1;
+  return 1 / std::sqrt(static_cast<double>(std::ranges::max(ir::Extents(port.type.shape))));
+}
+
+// The standard fixes the engine's bits but not what its distributions make of them.
+ir::Scalar FromBits(uint64_t bits, ir::DType dtype, double deviation) {
+  if (IsFloat(dtype)) {
+    const double centered = static_cast<double>(static_cast<int64_t>(bits)) * 0x1p-63;
+    return ir::Scalar::Float(centered * std::numbers::sqrt3 * deviation);
+  }
+  const int64_t lowest = IsSignedInteger(dtype) ? -kLargestInteger : 0;
+  const int64_t highest = dtype == ir::DType::kBool ? 1 : kLargestInteger;
+  return ir::Scalar::Integer(lowest + static_cast<int64_t>(bits % (highest - lowest + 1)));
+}
+
+}  // namespace
+
+ir::Tensor RandomInput(const ir::Port& port, const ir::Port& first, uint64_t seed) {
+  std::vector<uint64_t> words = {seed, seed >> 32};
+  for (const unsigned char letter : port.name) words.push_back(letter);
+  std::seed_seq sequence(words.begin(), words.end());
+  std::mt19937_64 engine(sequence);
+
+  const double deviation = StandardDeviation(port, first);
+  ir::Tensor tensor(port.type.dtype, ir::Extents(port.type.shape));
+  for (int64_t offset = 0; offset < tensor.size(); ++offset) {
+    tensor.Set(offset, FromBits(engine(), tensor.dtype(), deviation));
+  }
+  return tensor;
+}
+
+}  // namespace tdsl::driver

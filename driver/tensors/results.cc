@@ -1,0 +1,62 @@
+#include "driver/tensors/results.h"
+
+#include <vector>
+
+#include "driver/error.h"
+#include "driver/tensors/npy.h"
+#include "driver/tensors/safetensors.h"
+#include "fmt/ranges.h"
+
+namespace tdsl::driver {
+namespace {
+
+constexpr int64_t kShownAtEachEnd = 4;
+
+std::string FormatElements(const ir::Tensor& tensor) {
+  if (tensor.shape().empty()) return FormatElement(tensor, 0);
+  std::vector<std::string> items;
+  for (int64_t offset = 0; offset < tensor.size(); ++offset) {
+    if (offset == kShownAtEachEnd && tensor.size() > 2 * kShownAtEachEnd) {
+      items.emplace_back("...");
+      offset = tensor.size() - kShownAtEachEnd;
+    }
+    items.push_back(FormatElement(tensor, offset));
+  }
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+}  // namespace
+
+absl::Status CheckResultFile(const fs::path& path, std::span<const ir::Port> ports) {
+  if (path.extension() == ".safetensors") return absl::OkStatus();
+  if (path.extension() != ".npy") {
+    return Error("cannot write '{}': results go to a .safetensors or .npy file", path.string());
+  }
+  if (ports.size() != 1) {
+    return Error("a .npy file holds one tensor, but the program has {} results: use .safetensors",
+                 ports.size());
+  }
+  if (ports.front().type.dtype == ir::DType::kBF16) {
+    return Error("'{}' cannot go to a .npy file, as NumPy has no bf16: use .safetensors",
+                 ports.front().name);
+  }
+  return absl::OkStatus();
+}
+
+OutputFile EncodeResults(const fs::path& path, std::span<const ir::Port> ports,
+                         std::span<const ir::Tensor> tensors) {
+  return path.extension() == ".npy" ? EncodeNpy(path, tensors.front())
+                                    : EncodeSafetensors(path, ports, tensors);
+}
+
+std::string Summarize(std::span<const ir::Port> ports, std::span<const ir::Tensor> tensors) {
+  std::string text;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    text += fmt::format("{}: {} = {}\n", ports[i].name,
+                        Describe(Name(tensors[i].dtype()), tensors[i].shape()),
+                        FormatElements(tensors[i]));
+  }
+  return text;
+}
+
+}  // namespace tdsl::driver

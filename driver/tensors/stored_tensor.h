@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "driver/io/files.h"
+#include "ir/dtype.h"
+#include "ir/module.h"
+#include "ir/tensor.h"
+
+namespace tdsl::driver {
+
+// How the file formats spell an element type.
+struct StoredType {
+  ir::DType dtype;
+  std::string_view safetensors;
+  std::string_view npy;  // Without the byte order.
+};
+std::span<const StoredType> StoredTypes();
+const StoredType& StoredTypeOf(ir::DType dtype);
+
+// A tensor in a file, none of whose elements has been read yet.
+struct StoredTensor {
+  std::string path;
+  std::string type_name;           // As the file spells it.
+  std::optional<ir::DType> dtype;  // Empty if the language has no such type.
+  std::vector<int64_t> shape;
+  bool column_major = false;
+  bool big_endian = false;
+  MappedFile data;  // With a `dtype`, it has exactly the size that the shape needs.
+};
+
+// Empty if the size does not fit in 63 bits.
+std::optional<int64_t> ByteSize(ir::DType dtype, std::span<const int64_t> shape);
+
+// Reads the elements, if the tensor suits `port`. Floats widen to a type that holds them exactly.
+absl::StatusOr<ir::Tensor> Load(const StoredTensor& stored, const ir::Port& port);
+
+// "f32[2, 3]".
+std::string Describe(std::string_view type_name, std::span<const int64_t> shape);
+
+// One element, in the fewest digits that tell it from its neighbours in f32 or f64.
+std::string FormatElement(const ir::Tensor& tensor, int64_t offset);
+
+inline std::string_view BytesOf(const ir::Tensor& tensor) {
+  return {reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()};
+}
+
+}  // namespace tdsl::driver
