@@ -22,6 +22,7 @@ target_include_directories(tdsl SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(tdsl PRIVATE
   tdsl_frontend tdsl_transforms tdsl_backend tdsl_ir absl::cleanup absl::status_macros
   Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+add_dependencies(tdsl tdsl_emulator_plugin tdsl_emulator_kit)
 set_target_properties(tdsl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 # Optimizing CLI11 is the longest step of the build, and saves nothing that a user would notice.
