@@ -1,0 +1,144 @@
+#include "ir/interpreter/accumulator.h"
+
+#include <cmath>
+#include <compare>
+#include <utility>
+
+#include "ir/scalar_eval.h"
+
+namespace tdsl::ir::interpreter {
+namespace {
+
+template <typename T, size_t kSize>
+std::array<T*, kSize> Advance(std::array<T*, kSize> parts, int64_t by) {
+  for (T*& part : parts) part = part == nullptr ? nullptr : part + by;
+  return parts;
+}
+
+std::partial_ordering Compare(Scalar a, Scalar b, DType type) {
+  if (IsFloat(type)) return a.as_float() <=> b.as_float();
+  if (IsSignedInteger(type)) return a.as_signed() <=> b.as_signed();
+  return a.as_unsigned() <=> b.as_unsigned();
+}
+
+// Chan's formula for the moments of the union of two samples.
+void MergeMoments(std::span<Scalar* const> into, std::span<const Scalar* const> from,
+                  int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const double had = into[0][i].as_float();
+    const double added = from[0][i].as_float();
+    if (added == 0) continue;
+    const double share = added / (had + added);
+    const double shift = from[1][i].as_float() - into[1][i].as_float();
+    into[0][i] = Scalar::Float(had + added);
+    into[1][i] = Scalar::Float(into[1][i].as_float() + shift * share);
+    into[2][i] =
+        Scalar::Float(into[2][i].as_float() + from[2][i].as_float() + had * share * shift * shift);
+  }
+}
+
+template <typename T>
+void MultiplyAndSum(Scalar* totals, int64_t stride, const Scalar* a, const Scalar* b,
+                    int64_t count) {
+  const auto product = [=](int64_t i) { return static_cast<T>(a[i].as_float() * b[i].as_float()); };
+  if (stride == 0) {
+    double total = totals->as_float();
+    for (int64_t i = 0; i < count; ++i) total += product(i);
+    *totals = Scalar::Float(total);
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    totals[i * stride] = Scalar::Float(totals[i * stride].as_float() + product(i));
+  }
+}
+
+}  // namespace
+
+Accumulator::Accumulator(Reducer reducer, std::vector<DType> types, std::vector<int64_t> shape)
+    : reducer_(reducer),
+      types_(std::move(types)),
+      shape_(std::move(shape)),
+      scratch_(types_.size()) {
+  for (int part = 0; part < std::ssize(types_); ++part) {
+    totals_.emplace_back(ElementCount(shape_), Identity(reducer, part, types_[part]));
+  }
+}
+
+void Accumulator::Add(int64_t offset, int64_t stride, std::span<const Scalar* const> parts,
+                      int64_t count) {
+  Parts totals = {};
+  Parts scratch = {};
+  for (size_t part = 0; part < types_.size(); ++part) {
+    totals[part] = &totals_[part][offset];
+    if (stride == 1) continue;
+    scratch_[part].assign(parts[part], parts[part] + count);
+    scratch[part] = scratch_[part].data();
+  }
+  if (stride == 1) return Merge(totals, parts, count);
+
+  // Halving leaves one tuple, in steps that are each as wide as can be.
+  for (; stride == 0 && count > 1; count -= count / 2) {
+    Merge(scratch, Advance(scratch, count - count / 2), count / 2);
+  }
+  for (int64_t i = 0; i < count; ++i) Merge(Advance(totals, i * stride), Advance(scratch, i), 1);
+}
+
+void Accumulator::AddProducts(int64_t offset, int64_t stride, const Scalar* a, const Scalar* b,
+                              int64_t count) {
+  const auto add = types_[0] == DType::kF32 ? MultiplyAndSum<float> : MultiplyAndSum<double>;
+  add(&totals_[0][offset], stride, a, b, count);
+}
+
+Tensor Accumulator::Finish(int part, DType result) {
+  const std::span<Scalar> totals = totals_[part];
+  Narrow(types_[part], totals);
+  EvaluateEach(ScalarOp::kCast, result, types_[part],
+               std::array{std::as_const(totals_[part]).data()}, totals);
+  Tensor tensor(result, shape_);
+  tensor.Store(0, 1, totals);
+  return tensor;
+}
+
+void Accumulator::Merge(const Parts& into, std::span<const Scalar* const> from,
+                        int64_t count) const {
+  const auto apply = [&](ScalarOp op) {
+    const DType type = IsFloat(types_[0]) ? DType::kF64 : types_[0];
+    EvaluateEach(op, type, type, std::array<const Scalar*, 2>{into[0], from[0]},
+                 std::span(into[0], count));
+  };
+  switch (reducer_) {
+    case Reducer::kSum:
+      return apply(ScalarOp::kAdd);
+    case Reducer::kProd:
+      return apply(ScalarOp::kMultiply);
+    case Reducer::kMax:
+      return apply(ScalarOp::kMaximum);
+    case Reducer::kMin:
+      return apply(ScalarOp::kMinimum);
+    case Reducer::kArgMax:
+    case Reducer::kArgMin:
+      return MergeExtremes(into, from, count);
+    case Reducer::kMoments:
+      return MergeMoments(into, from, count);
+  }
+}
+
+void Accumulator::MergeExtremes(const Parts& into, std::span<const Scalar* const> from,
+                                int64_t count) const {
+  for (int64_t i = 0; i < count; ++i) {
+    const Scalar old_value = into[0][i];
+    const Scalar new_value = from[0][i];
+    std::partial_ordering order = reducer_ == Reducer::kArgMax
+                                      ? Compare(new_value, old_value, types_[0])
+                                      : Compare(old_value, new_value, types_[0]);
+    if (order == std::partial_ordering::unordered) {
+      order = std::isnan(new_value.as_float()) <=> std::isnan(old_value.as_float());
+    }
+    if (order > 0 || (order == 0 && Compare(from[1][i], into[1][i], types_[1]) < 0)) {
+      into[0][i] = new_value;
+      into[1][i] = from[1][i];
+    }
+  }
+}
+
+}  // namespace tdsl::ir::interpreter

@@ -1,0 +1,98 @@
+// The rules of the ops that move data, or only relabel it.
+
+#include "ir/verifier/checker.h"
+
+namespace tdsl::ir::verifier {
+namespace {
+
+absl::Status CheckGroup(const Checker& checker, const MeshAxes& group) {
+  TDSL_REQUIRE(checker.partitioned(), "devices communicate before partitioning");
+  MeshAxes used;
+  return checker.CheckAxes(group, used);
+}
+
+absl::Status CheckNcclReduction(Reducer reducer, DType type) {
+  const bool is_extreme = reducer == Reducer::kMax || reducer == Reducer::kMin;
+  const bool is_known = Arity(reducer) == 1 && type != DType::kI16 && type != DType::kU16 &&
+                        (is_extreme ? !IsFloat(type) : type != DType::kBool);
+  TDSL_REQUIRE(is_known, "a collective cannot take the {} of {}", Name(reducer), Name(type));
+  return absl::OkStatus();
+}
+
+absl::Status CheckEqualInGroup(const Checker& checker, const Index& extent, const MeshAxes& group) {
+  if (extent.IsConstant()) return absl::OkStatus();
+  const Device& last = checker.samples().back();
+  Device peer = last;
+  for (int axis : group) peer[axis] = 0;
+  TDSL_REQUIRE(extent.Evaluate(last) == extent.Evaluate(peer), "shapes differ within the group");
+  return absl::OkStatus();
+}
+
+// The type of a tensor that holds `box`.
+absl::StatusOr<TensorType> TypeOfBox(const Checker& checker, const Box& box, DType dtype) {
+  TensorType type{dtype};
+  for (const Interval& interval : box) {
+    ABSL_RETURN_IF_ERROR(checker.CheckIndex(interval.begin));
+    type.shape.push_back({interval.count});
+  }
+  ABSL_RETURN_IF_ERROR(checker.CheckType(type));
+  return type;
+}
+
+}  // namespace
+
+absl::Status CheckKind(const Checker& checker, const Reshape& /*reshape*/,
+                       const TensorType& operand, const TensorType& result) {
+  TDSL_REQUIRE(
+      operand.dtype == result.dtype && checker.MayEqual(operand.Elements(), result.Elements()),
+      "cannot reshape {} to {}", Describe(operand), Describe(result));
+  return absl::OkStatus();
+}
+
+absl::Status CheckKind(const Checker& checker, const Reshard& reshard, const TensorType& operand,
+                       const TensorType& result) {
+  TDSL_REQUIRE(!checker.partitioned(), "a reshard is left after partitioning");
+  ABSL_RETURN_IF_ERROR(checker.CheckSharding(reshard.sharding, operand));
+  return checker.Expect("the result", result, operand);
+}
+
+absl::Status CheckKind(const Checker& checker, const Collective& collective,
+                       const TensorType& operand, const TensorType& result) {
+  using enum Collective::Kind;
+  const auto& [kind, group, reducer, reason] = collective;
+  ABSL_RETURN_IF_ERROR(CheckGroup(checker, group));
+  if (kind == kAllReduce || kind == kReduceScatter) {
+    ABSL_RETURN_IF_ERROR(CheckNcclReduction(reducer, operand.dtype));
+  }
+  for (const Dim& dim : operand.shape) {
+    ABSL_RETURN_IF_ERROR(CheckEqualInGroup(checker, dim.extent, group));
+  }
+  const int64_t devices = checker.mesh().Size(group);
+  if (kind == kReduceScatter || kind == kAllToAll) {
+    TDSL_REQUIRE(operand.rank() > 0 && operand.shape[0].extent == devices,
+                 "{} needs a row for each of {} devices, but has {}", Name(kind), devices,
+                 Describe(operand));
+  }
+  TensorType expected = operand;
+  if (kind == kAllGather) expected.shape.insert(expected.shape.begin(), Dim{devices});
+  if (kind == kReduceScatter) expected.shape.erase(expected.shape.begin());
+  return checker.Expect("the result", result, expected);
+}
+
+absl::Status CheckKind(const Checker& checker, const Exchange& exchange, const TensorType& operand,
+                       const TensorType& result) {
+  const auto& [group, have, need, reason] = exchange;
+  ABSL_RETURN_IF_ERROR(CheckGroup(checker, group));
+  TDSL_REQUIRE(have.size() == need.size(), "the boxes have ranks {} and {}", have.size(),
+               need.size());
+  for (size_t d = 0; d < have.size(); ++d) {
+    TDSL_REQUIRE(have[d].step == 1, "the box that a device has must have step 1");
+    TDSL_REQUIRE(need[d].step != 0, "the box that a device needs has step 0");
+  }
+  ABSL_ASSIGN_OR_RETURN(const TensorType had, TypeOfBox(checker, have, operand.dtype));
+  ABSL_ASSIGN_OR_RETURN(const TensorType needed, TypeOfBox(checker, need, operand.dtype));
+  ABSL_RETURN_IF_ERROR(checker.Expect("the operand", operand, had));
+  return checker.Expect("the result", result, needed);
+}
+
+}  // namespace tdsl::ir::verifier
