@@ -20,3 +20,4 @@ function(tdsl_unit_tests folder)
 endfunction()
 
 tdsl_unit_tests(ir tdsl_ir)
+tdsl_unit_tests(runtime tdsl_emulated_kernels tdsl_emulated_host)

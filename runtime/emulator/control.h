@@ -1,0 +1,48 @@
+// Sets up and inspects the emulated machine. Free of CUDA types, for the driver and for tests.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tdsl::emulator {
+
+struct Options {
+  int devices = 1;
+  // Chooses the order of threads, blocks, streams and ranks.
+  uint64_t seed = 0;
+  // How long the whole machine may stand still while a rank waits for another.
+  std::chrono::milliseconds patience{20'000};
+};
+
+// What one device has run. Work counts when it runs, so synchronize before reading.
+struct Counters {
+  // Kernels, memsets, device-to-device copies and cuBLASLt calls.
+  int64_t launches = 0;
+  // The sends and receives of one NCCL group count as one.
+  int64_t collectives = 0;
+  // As a ring would send them.
+  int64_t bytes_sent = 0;
+  // The distinct bytes of device memory that each launch read and wrote, summed over launches.
+  int64_t bytes_read = 0;
+  int64_t bytes_written = 0;
+  // Calls of cudaGraphLaunch. The work inside a graph also counts above.
+  int64_t graph_launches = 0;
+};
+
+// Starts a fresh machine. All memory, streams, graphs and communicators of the old one are gone,
+// and no other thread may be inside a CUDA call.
+void Reset(const Options& options);
+
+Counters ReadCounters(int device);
+void ResetCounters();
+
+// The sizes in bytes of the device's live allocations, oldest first.
+std::vector<int64_t> AllocationSizes(int device);
+
+// Why the machine stopped, or empty. The first error stops every device, and
+// cudaGetErrorString and ncclGetLastError give the same text.
+std::string LastError();
+
+}  // namespace tdsl::emulator

@@ -1,0 +1,129 @@
+#include "runtime/emulator/cublaslt/matmul.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <type_traits>
+#include <vector>
+
+namespace tdsl::emulator {
+namespace {
+
+constexpr int kVectorBytes = 32;
+
+// A tile of D stays in registers: two vectors tall, and kTileColumns wide.
+template <typename Sum>
+constexpr int kTileRows = 2 * kVectorBytes / sizeof(Sum);
+constexpr int kTileColumns = 4;
+
+// To nearest, with ties away from zero, like PTX's cvt.rna.tf32.f32.
+float RoundToTf32(float x) {
+  if (std::isnan(x)) return x;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(x) + 0x1000) & ~uint32_t{0x1fff});
+}
+
+template <typename Element>
+Element& At(const Matrix& matrix, int64_t batch, int64_t row, int64_t column) {
+  return static_cast<Element*>(matrix.data)[batch * matrix.batch_stride + row * matrix.row_stride +
+                                            column * matrix.column_stride];
+}
+
+// Copies `Rows` rows into `panel`, column after column. Rows past the end keep their old values.
+template <typename Element, int Rows, typename Sum>
+void Pack(const Matrix& matrix, int64_t batch, int64_t first_row, bool tf32, Sum* panel) {
+  const int64_t rows = std::min<int64_t>(Rows, matrix.rows - first_row);
+  for (int64_t column = 0; column < matrix.columns; ++column) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const Sum value = At<Element>(matrix, batch, first_row + row, column);
+      panel[column * Rows + row] = tf32 ? RoundToTf32(value) : value;
+    }
+  }
+}
+
+// Both clones round every product and every sum, so they give the same bits.
+template <typename Sum>
+[[gnu::target_clones("avx2", "default")]] void MultiplyPanels(const Sum* a, const Sum* b,
+                                                              int64_t depth, Sum* tile) {
+  using Vector [[gnu::vector_size(kVectorBytes)]] = Sum;
+  Vector sums[kTileColumns][2] = {};
+  for (int64_t k = 0; k < depth; ++k, a += kTileRows<Sum>, b += kTileColumns) {
+    Vector upper, lower;
+    std::memcpy(&upper, a, kVectorBytes);
+    std::memcpy(&lower, a + kTileRows<Sum> / 2, kVectorBytes);
+#pragma GCC unroll kTileColumns
+    for (int column = 0; column < kTileColumns; ++column) {
+      sums[column][0] += upper * b[column];
+      sums[column][1] += lower * b[column];
+    }
+  }
+  std::memcpy(tile, sums, sizeof(sums));
+}
+
+template <typename Output, typename Sum>
+void StoreTile(const Matmul& matmul, int64_t batch, int64_t first_row, int64_t first_column,
+               const Sum* tile) {
+  const int64_t rows = std::min<int64_t>(kTileRows<Sum>, matmul.d.rows - first_row);
+  const int64_t columns = std::min<int64_t>(kTileColumns, matmul.d.columns - first_column);
+  for (int64_t j = 0; j < columns; ++j) {
+    for (int64_t i = 0; i < rows; ++i) {
+      Sum value = static_cast<Sum>(matmul.alpha) * tile[j * kTileRows<Sum> + i];
+      if (matmul.beta != 0) {
+        const Sum addend = At<Output>(matmul.c, batch, first_row + i, first_column + j);
+        value += static_cast<Sum>(matmul.beta) * addend;
+      }
+      At<Output>(matmul.d, batch, first_row + i, first_column + j) = value;
+    }
+  }
+}
+
+template <typename Input, typename Output>
+void MultiplyAs(const Matmul& matmul) {
+  using Sum = std::conditional_t<std::is_same_v<Input, double>, double, float>;
+  const int64_t depth = matmul.a.columns;
+  const int64_t columns = matmul.d.columns;
+  const Matrix b = matmul.b.Transposed();
+  std::vector<Sum> a_panel(kTileRows<Sum> * depth);
+  std::vector<Sum> b_panels((columns + kTileColumns) * depth);
+  Sum tile[kTileRows<Sum> * kTileColumns];
+  for (int64_t batch = 0; batch < matmul.batch; ++batch) {
+    for (int64_t column = 0; column < columns; column += kTileColumns) {
+      Pack<Input, kTileColumns>(b, batch, column, matmul.rounds_to_tf32, &b_panels[column * depth]);
+    }
+    for (int64_t row = 0; row < matmul.d.rows; row += kTileRows<Sum>) {
+      Pack<Input, kTileRows<Sum>>(matmul.a, batch, row, matmul.rounds_to_tf32, a_panel.data());
+      for (int64_t column = 0; column < columns; column += kTileColumns) {
+        MultiplyPanels(a_panel.data(), &b_panels[column * depth], depth, tile);
+        StoreTile<Output>(matmul, batch, row, column, tile);
+      }
+    }
+  }
+}
+
+template <typename Input>
+void MultiplyNarrow(const Matmul& matmul) {
+  matmul.d.type == CUDA_R_32F ? MultiplyAs<Input, float>(matmul) : MultiplyAs<Input, Input>(matmul);
+}
+
+}  // namespace
+
+size_t SizeOf(cudaDataType_t type) {
+  if (type == CUDA_R_16F || type == CUDA_R_16BF) return 2;
+  if (type == CUDA_R_32F) return 4;
+  return type == CUDA_R_64F ? 8 : 0;
+}
+
+void Multiply(const Matmul& matmul) {
+  switch (matmul.a.type) {
+    case CUDA_R_16F:
+      return MultiplyNarrow<__half>(matmul);
+    case CUDA_R_16BF:
+      return MultiplyNarrow<__nv_bfloat16>(matmul);
+    case CUDA_R_32F:
+      return MultiplyAs<float, float>(matmul);
+    default:
+      return MultiplyAs<double, double>(matmul);
+  }
+}
+
+}  // namespace tdsl::emulator

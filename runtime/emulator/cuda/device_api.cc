@@ -1,0 +1,112 @@
+// The CUDA runtime's calls for devices and errors.
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/emulator/machine/call.h"
+
+namespace tdsl::emulator {
+namespace {
+
+struct ErrorText {
+  cudaError_t code;
+  const char* name;
+  const char* description;
+};
+
+#define TDSL_ERROR(code, description) \
+  { code, #code, description }
+constexpr ErrorText kErrors[] = {
+    TDSL_ERROR(cudaSuccess, "no error"),
+    TDSL_ERROR(cudaErrorInvalidValue, "invalid argument"),
+    TDSL_ERROR(cudaErrorMemoryAllocation, "out of memory"),
+    TDSL_ERROR(cudaErrorInvalidConfiguration, "illegal launch"),
+    TDSL_ERROR(cudaErrorInvalidDevice, "invalid device ordinal"),
+    TDSL_ERROR(cudaErrorInvalidResourceHandle, "invalid handle"),
+    TDSL_ERROR(cudaErrorIllegalState, "not allowed in this state"),
+    TDSL_ERROR(cudaErrorNotReady, "not ready"),
+    TDSL_ERROR(cudaErrorIllegalAddress, "illegal memory access"),
+    TDSL_ERROR(cudaErrorLaunchOutOfResources, "too many resources for a launch"),
+    TDSL_ERROR(cudaErrorLaunchTimeout, "a kernel made no progress"),
+    TDSL_ERROR(cudaErrorMisalignedAddress, "misaligned address"),
+    TDSL_ERROR(cudaErrorLaunchFailure, "a launch failed"),
+    TDSL_ERROR(cudaErrorNotSupported, "not supported"),
+    TDSL_ERROR(cudaErrorStreamCaptureUnsupported, "not allowed during a capture"),
+    TDSL_ERROR(cudaErrorStreamCaptureImplicit, "the default stream would depend on a capture"),
+    TDSL_ERROR(cudaErrorStreamCaptureWrongThread, "the capture belongs to another thread"),
+    TDSL_ERROR(cudaErrorTimeout, "a wait timed out"),
+};
+constexpr ErrorText kUnknownError = TDSL_ERROR(cudaErrorUnknown, "unknown error");
+#undef TDSL_ERROR
+
+const ErrorText& TextOf(cudaError_t code) {
+  const ErrorText* found = std::ranges::find(kErrors, code, &ErrorText::code);
+  return found == std::end(kErrors) ? kUnknownError : *found;
+}
+
+bool IsDevice(Call& call, int device) {
+  return device >= 0 && std::cmp_less(device, call.machine().devices.size());
+}
+
+}  // namespace
+
+extern "C" {
+
+const char* cudaGetErrorName(cudaError_t error) { return TextOf(error).name; }
+
+const char* cudaGetErrorString(cudaError_t error) {
+  Call call(__func__);
+  return call.failed() && error == call.status() ? call.error_message() : TextOf(error).description;
+}
+
+cudaError_t cudaGetLastError() { return Call(__func__).status(); }
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = Call(__func__).machine().options.devices;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = Call(__func__).device();
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  Call call(__func__);
+  if (!IsDevice(call, device)) return cudaErrorInvalidDevice;
+  call.SetDevice(device);
+  return cudaSuccess;
+}
+
+// The answers are an H100's.
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) {
+  constexpr std::pair<cudaDeviceAttr, int> kAttributes[] = {
+      {cudaDevAttrComputeCapabilityMajor, 9},      {cudaDevAttrComputeCapabilityMinor, 0},
+      {cudaDevAttrMultiProcessorCount, 132},       {cudaDevAttrMaxThreadsPerBlock, 1024},
+      {cudaDevAttrMaxSharedMemoryPerBlock, 49152}, {cudaDevAttrWarpSize, 32},
+  };
+  Call call(__func__);
+  if (!IsDevice(call, device)) return cudaErrorInvalidDevice;
+  for (const auto& [attribute, answer] : kAttributes) {
+    if (attribute != attr) continue;
+    *value = answer;
+    return cudaSuccess;
+  }
+  return call.Fail(cudaErrorNotSupported, "attribute ", attr, " is not emulated");
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  Call call(__func__);
+  for (const auto& stream : call.machine().streams) {
+    if (stream->device == call.device() && stream->capture) {
+      return call.Fail(cudaErrorStreamCaptureUnsupported,
+                       "not allowed while a stream of the device is capturing");
+    }
+  }
+  return call.SynchronizeDevice(call.device());
+}
+
+}  // extern "C"
+
+}  // namespace tdsl::emulator

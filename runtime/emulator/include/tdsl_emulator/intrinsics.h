@@ -1,0 +1,77 @@
+// What nvcc gives device code without an include.
+#pragma once
+
+#include <math.h>
+
+#include "tdsl_emulator/hooks.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
+#define __launch_bounds__(...)
+
+inline constexpr int warpSize = 32;
+
+namespace tdsl::emulator {
+
+template <typename T>
+T ShuffleValue(Shuffle kind, unsigned mask, T value, int operand, int width, SourceLine where) {
+  static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");
+  T result;
+  ExchangeInWarp({mask, &value, sizeof(T), &result, ShuffleSource(kind, operand, width), 1, where});
+  return result;
+}
+
+}  // namespace tdsl::emulator
+
+#define TDSL_EMULATOR_CALLER \
+  ::tdsl::emulator::SourceLine where = ::tdsl::emulator::SourceLine::Here()
+
+inline void __syncthreads(TDSL_EMULATOR_CALLER) { tdsl::emulator::BlockBarrier(where); }
+
+inline void __syncwarp(unsigned mask = ~0U, TDSL_EMULATOR_CALLER) {
+  tdsl::emulator::ExchangeInWarp({.mask = mask, .where = where});
+}
+
+template <typename T>
+T __shfl_sync(unsigned mask, T value, int lane, int width = warpSize, TDSL_EMULATOR_CALLER) {
+  return ShuffleValue(tdsl::emulator::Shuffle::kIndex, mask, value, lane, width, where);
+}
+
+template <typename T>
+T __shfl_down_sync(unsigned mask, T value, int delta, int width = warpSize, TDSL_EMULATOR_CALLER) {
+  return ShuffleValue(tdsl::emulator::Shuffle::kDown, mask, value, delta, width, where);
+}
+
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int bits, int width = warpSize, TDSL_EMULATOR_CALLER) {
+  return ShuffleValue(tdsl::emulator::Shuffle::kXor, mask, value, bits, width, where);
+}
+
+#undef TDSL_EMULATOR_CALLER
+
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+// NOLINTEND(bugprone-reserved-identifier)
+
+inline float rsqrtf(float x) { return static_cast<float>(1 / sqrt(static_cast<double>(x))); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+#define TDSL_EMULATOR_MIN_MAX(T)                   \
+  inline T min(T a, T b) { return b < a ? b : a; } \
+  inline T max(T a, T b) { return a < b ? b : a; }
+TDSL_EMULATOR_MIN_MAX(int)
+TDSL_EMULATOR_MIN_MAX(unsigned)
+TDSL_EMULATOR_MIN_MAX(long)
+TDSL_EMULATOR_MIN_MAX(unsigned long)
+TDSL_EMULATOR_MIN_MAX(long long)
+TDSL_EMULATOR_MIN_MAX(unsigned long long)
+#undef TDSL_EMULATOR_MIN_MAX
+
+// As on the device, these drop a NaN.
+inline float min(float a, float b) { return fminf(a, b); }
+inline float max(float a, float b) { return fmaxf(a, b); }
+inline double min(double a, double b) { return fmin(a, b); }
+inline double max(double a, double b) { return fmax(a, b); }

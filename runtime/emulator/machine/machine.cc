@@ -1,0 +1,41 @@
+#include "runtime/emulator/machine/machine.h"
+
+#include "runtime/emulator/machine/call.h"
+
+namespace tdsl::emulator {
+
+Machine::Machine(const Options& options)
+    : options(options), devices(options.devices), random(options.seed) {
+  for (int i = 0; i < options.devices; ++i) {
+    devices[i].default_stream = std::make_shared<Stream>(i, Stream::Kind::kDefault);
+    streams.push_back(devices[i].default_stream);
+  }
+}
+
+void Machine::Stop(int device, const Error& reason) {
+  if (!error) error = {reason.code, Text("device ", device, ": ", reason.message)};
+}
+
+void Machine::CountLaunch(int device, size_t bytes_read, size_t bytes_written) {
+  Counters& counters = devices[device].counters;
+  ++counters.launches;
+  counters.bytes_read += static_cast<int64_t>(bytes_read);
+  counters.bytes_written += static_cast<int64_t>(bytes_written);
+}
+
+void Reset(const Options& options) { Call(__func__).ReplaceMachine(options); }
+
+Counters ReadCounters(int device) { return Call(__func__).machine().devices.at(device).counters; }
+
+void ResetCounters() {
+  Call call(__func__);
+  for (Device& device : call.machine().devices) device.counters = {};
+}
+
+std::vector<int64_t> AllocationSizes(int device) {
+  return Call(__func__).machine().devices.at(device).memory.Sizes();
+}
+
+std::string LastError() { return Call(__func__).error_message(); }
+
+}  // namespace tdsl::emulator

@@ -1,0 +1,51 @@
+// The state of the emulated machine. All of it is behind one lock, which a Call holds.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/emulator/control.h"
+#include "runtime/emulator/machine/error.h"
+#include "runtime/emulator/machine/memory.h"
+#include "runtime/emulator/machine/random.h"
+#include "runtime/emulator/machine/stream.h"
+
+namespace tdsl::emulator {
+
+struct Device {
+  DeviceMemory memory;
+  Counters counters;
+  std::shared_ptr<Stream> default_stream;
+};
+
+// A host thread that waits inside a call.
+struct Waiter {
+  int device;
+  const std::function<bool()>* done;
+};
+
+struct Machine {
+  explicit Machine(const Options& options);
+
+  // Only the first error is kept: the later ones follow from it.
+  void Stop(int device, const Error& reason);
+  void CountLaunch(int device, size_t bytes_read, size_t bytes_written);
+
+  const Options options;
+  std::vector<Device> devices;
+  std::vector<std::shared_ptr<Stream>> streams;
+  std::optional<Error> error;
+  Random random;
+
+  std::list<Waiter> waiters;
+  // How many host threads are running work, which they may do outside the lock.
+  unsigned running = 0;
+  std::chrono::steady_clock::time_point last_progress;
+};
+
+}  // namespace tdsl::emulator

@@ -1,0 +1,131 @@
+#include "runtime/emulator/machine/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+
+#include "runtime/emulator/machine/error.h"
+
+namespace tdsl::emulator {
+namespace {
+
+// Unused addresses on both sides of an allocation, so that an overrun misses its neighbours.
+constexpr size_t kMargin = (size_t{1} << 20) + 256;
+
+}  // namespace
+
+Pages::Pages(size_t size) : size_(size) {
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  data_ = pages == MAP_FAILED ? nullptr : static_cast<std::byte*>(pages);
+}
+
+Pages::~Pages() {
+  if (data_ != nullptr) munmap(data_, size_);
+}
+
+void* DeviceMemory::Allocate(size_t size) {
+  auto storage = std::make_shared<Storage>(size + 2 * kMargin);
+  if (storage->pages.data() == nullptr) return nullptr;
+  std::byte* data = storage->pages.data() + kMargin;
+  const Range range = Range::Of(data, size);
+  const auto place = std::ranges::partition_point(
+      by_address_, [&](const Allocation& other) { return other.range.begin < range.begin; });
+  by_address_.insert(place, {range, std::move(storage), next_serial_++});
+  return data;
+}
+
+bool DeviceMemory::Free(const void* address) {
+  return std::erase_if(by_address_, [&](const Allocation& allocation) {
+           return allocation.range.begin == reinterpret_cast<uintptr_t>(address);
+         }) != 0;
+}
+
+const DeviceMemory::Allocation* DeviceMemory::Nearest(uintptr_t address) const {
+  const auto found = std::ranges::partition_point(by_address_, [&](const Allocation& allocation) {
+    return allocation.range.begin + allocation.range.size + kMargin <= address;
+  });
+  return found != by_address_.end() && found->range.begin - kMargin <= address ? &*found : nullptr;
+}
+
+bool DeviceMemory::Holds(Range range) const {
+  const Allocation* nearest = Nearest(range.begin);
+  return nearest != nullptr && nearest->range.Contains(range);
+}
+
+const Range* DeviceMemory::Use(Range range) const {
+  const Allocation* nearest = Nearest(range.begin);
+  if (nearest == nullptr || !nearest->range.Contains(range)) return nullptr;
+  Storage& storage = *nearest->storage;
+  std::call_once(storage.poisoned, [&] {
+    std::memset(storage.pages.data() + kMargin, kPoison, nearest->range.size);
+  });
+  return &nearest->range;
+}
+
+std::string DeviceMemory::DescribeStray(Range range) const {
+  const Allocation* nearest = Nearest(range.begin);
+  if (nearest == nullptr) {
+    return Text(range.size, " bytes at 0x", std::hex, range.begin,
+                ", which is not memory of this device");
+  }
+  return Text(range.size, " bytes out of bounds, at offset ",
+              static_cast<int64_t>(range.begin - nearest->range.begin), " of an allocation of ",
+              nearest->range.size, " bytes");
+}
+
+std::vector<int64_t> DeviceMemory::Sizes() const {
+  std::vector<Allocation> by_age = by_address_;
+  std::ranges::sort(by_age, {}, &Allocation::serial);
+  std::vector<int64_t> sizes;
+  sizes.reserve(by_age.size());
+  for (const Allocation& allocation : by_age) {
+    sizes.push_back(static_cast<int64_t>(allocation.range.size));
+  }
+  return sizes;
+}
+
+size_t DeviceMemory::allocated() const {
+  size_t total = 0;
+  for (const Allocation& allocation : by_address_) total += allocation.range.size;
+  return total;
+}
+
+void ByteSet::Add(size_t offset, size_t size) {
+  if (bits_ == nullptr) {
+    // calloc leaves the untouched pages of a large set unmapped.
+    bits_ = {static_cast<uint64_t*>(std::calloc(bound_ / 64 + 1, sizeof(uint64_t))), std::free};
+  }
+  while (size != 0) {
+    const size_t count = std::min(size, 64 - offset % 64);
+    uint64_t& word = bits_[offset / 64];
+    const uint64_t added = (~uint64_t{0} >> (64 - count) << offset % 64) & ~word;
+    if (added != 0) {
+      word |= added;
+      size_ += std::popcount(added);
+    }
+    offset += count;
+    size -= count;
+  }
+}
+
+bool Footprint::Add(Range range) {
+  if (!last_allocation_.Contains(range)) {
+    const Range* allocation = memory_.Use(range);
+    if (allocation == nullptr) return false;
+    last_allocation_ = *allocation;
+    last_bytes_ = &by_allocation_.try_emplace(allocation->begin, allocation->size).first->second;
+  }
+  last_bytes_->Add(range.begin - last_allocation_.begin, range.size);
+  return true;
+}
+
+int64_t Footprint::size() const {
+  int64_t total = 0;
+  for (const auto& [begin, bytes] : by_allocation_) total += bytes.size();
+  return total;
+}
+
+}  // namespace tdsl::emulator

@@ -1,0 +1,117 @@
+// Device memory, and the record of which bytes of it a launch touched.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace tdsl::emulator {
+
+// Fresh memory holds this byte, which reads as NaN in every float type and as -1.
+inline constexpr int kPoison = 0xff;
+
+struct Range {
+  uintptr_t begin = 0;
+  size_t size = 0;
+
+  static Range Of(const void* address, size_t size) {
+    return {reinterpret_cast<uintptr_t>(address), size};
+  }
+  bool Contains(Range other) const {
+    return other.begin - begin < size && other.size <= size - (other.begin - begin);
+  }
+  bool Overlaps(Range other) const {
+    return size != 0 && other.size != 0 && begin < other.begin + other.size &&
+           other.begin < begin + size;
+  }
+};
+
+// Zeroed pages that cost nothing until they are touched. `data()` is null if there are none left.
+class Pages {
+ public:
+  explicit Pages(size_t size);
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+  ~Pages();
+
+  std::byte* data() const { return data_; }
+
+ private:
+  std::byte* data_;
+  size_t size_;
+};
+
+// The memory of one device. A copy keeps the allocations alive, so a launch works on a copy.
+class DeviceMemory {
+ public:
+  // Aligned to 256 bytes but not to 512. Null if the host has no memory left.
+  void* Allocate(size_t size);
+  // False unless `address` is the start of an allocation.
+  bool Free(const void* address);
+
+  // Whether one allocation holds all of `range`.
+  bool Holds(Range range) const;
+  // That allocation, or null. Every access comes through here, which is where an allocation is
+  // first poisoned: one that is never used costs nothing.
+  const Range* Use(Range range) const;
+  // Where a range that no allocation holds lies, as the end of a sentence.
+  std::string DescribeStray(Range range) const;
+
+  std::vector<int64_t> Sizes() const;
+  size_t allocated() const;
+
+ private:
+  struct Storage {
+    explicit Storage(size_t size) : pages(size) {}
+
+    Pages pages;
+    std::once_flag poisoned;
+  };
+
+  struct Allocation {
+    Range range;
+    std::shared_ptr<Storage> storage;
+    int64_t serial;
+  };
+
+  const Allocation* Nearest(uintptr_t address) const;
+
+  std::vector<Allocation> by_address_;
+  int64_t next_serial_ = 0;
+};
+
+// A set of offsets below a bound.
+class ByteSet {
+ public:
+  explicit ByteSet(size_t bound) : bound_(bound) {}
+
+  void Add(size_t offset, size_t size);
+  int64_t size() const { return size_; }
+
+ private:
+  size_t bound_;
+  std::unique_ptr<uint64_t[], void (*)(void*)> bits_{nullptr, nullptr};
+  int64_t size_ = 0;
+};
+
+// A set of bytes of one device's memory.
+class Footprint {
+ public:
+  explicit Footprint(const DeviceMemory& memory) : memory_(memory) {}
+
+  // False if no single allocation holds the range.
+  bool Add(Range range);
+  int64_t size() const;
+
+ private:
+  const DeviceMemory& memory_;
+  std::map<uintptr_t, ByteSet> by_allocation_;
+  Range last_allocation_;
+  ByteSet* last_bytes_ = nullptr;
+};
+
+}  // namespace tdsl::emulator

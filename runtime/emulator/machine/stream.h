@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace tdsl::emulator {
+
+class Call;
+struct Stream;
+
+// One item of a stream. It runs under the machine's lock, inside the call of whichever host thread
+// is waiting, and may run many times if it is part of a graph.
+using Work = std::function<void(Call& call, Stream& stream)>;
+
+struct Stream : std::enable_shared_from_this<Stream> {
+  // The first `count` items of `stream`.
+  struct Point {
+    std::shared_ptr<Stream> stream;
+    int64_t count;
+
+    bool Reached() const { return stream->finished() >= count; }
+  };
+
+  struct Item {
+    Work work;
+    std::vector<Point> after;
+  };
+
+  struct Capture {
+    cudaStreamCaptureMode mode;
+    std::thread::id thread;
+    std::vector<Work> recorded;
+  };
+
+  // A blocking stream takes turns with the default stream.
+  enum class Kind { kDefault, kBlocking, kNonBlocking };
+
+  Stream(int device, Kind kind) : device(device), kind(kind) {}
+
+  int64_t finished() const { return started - (holds > 0 ? 1 : 0); }
+  bool idle() const { return holds == 0 && queue.empty(); }
+  Point End() { return {shared_from_this(), started + static_cast<int64_t>(queue.size())}; }
+
+  const int device;
+  const Kind kind;
+  std::deque<Item> queue;
+  int64_t started = 0;
+  // The item started last is unfinished while it has holds: one while it runs, and one for each
+  // NCCL call of its that waits for another rank.
+  int holds = 0;
+  std::string held_by;
+  std::optional<Capture> capture;
+  // A destroyed stream stays until its work is done.
+  bool destroyed = false;
+};
+
+}  // namespace tdsl::emulator
