@@ -20,4 +20,5 @@ function(tdsl_unit_tests folder)
 endfunction()
 
 tdsl_unit_tests(ir tdsl_ir)
+target_link_libraries(ir_test PRIVATE tdsl_frontend)  # Its modules are written as text.
 tdsl_unit_tests(runtime tdsl_emulated_kernels tdsl_emulated_host)

@@ -24,23 +24,24 @@ absl::Status CheckConstant(Scalar value, DType type) {
 }
 
 absl::Status CheckApply(const Apply& apply, DType result, std::span<const Node> earlier) {
-  const auto& [name, arity, domain, gives] = Info(apply.op);
-  TDSL_REQUIRE(std::ssize(apply.args) == arity, "the arity of {} is {}, not {}", name, arity,
-               apply.args.size());
+  const ScalarOpInfo& info = Info(apply.op);
+  const std::string_view name = info.name;
+  TDSL_REQUIRE(std::ssize(apply.args) == info.arity, "the arity of {} is {}, not {}", name,
+               info.arity, apply.args.size());
   for (NodeId arg : apply.args) {
     TDSL_REQUIRE(arg >= 0 && arg < std::ssize(earlier), "{} uses a node that is not before it",
                  name);
   }
   const DType type = earlier[apply.args.back()].dtype;
-  for (int i = 0; i < arity; ++i) {
+  for (int i = 0; i < info.arity; ++i) {
     const DType wanted = apply.op == ScalarOp::kWhere && i == 0 ? DType::kBool : type;
     const DType given = earlier[apply.args[i]].dtype;
     TDSL_REQUIRE(given == wanted, "argument {} of {} is {}, not {}", i, name, Name(given),
                  Name(wanted));
   }
-  TDSL_REQUIRE(Contains(domain, type), "{} is not defined on {}", name, Name(type));
-  const bool fits = gives == Gives::kSame            ? result == type
-                    : gives == Gives::kBool          ? result == DType::kBool
+  TDSL_REQUIRE(Contains(info.domain, type), "{} is not defined on {}", name, Name(type));
+  const bool fits = info.gives == Gives::kSame       ? result == type
+                    : info.gives == Gives::kBool     ? result == DType::kBool
                     : apply.op == ScalarOp::kCast    ? true
                     : apply.op == ScalarOp::kFromKey ? IsKeyOf(type, result)
                                                      : IsKeyOf(result, type);

@@ -1,0 +1,117 @@
+#include "frontend/ir_reader/body_reader.h"
+
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/numbers.h"
+#include "fmt/format.h"
+#include "ir/scalar_eval.h"
+
+namespace tdsl::frontend::ir_reader {
+namespace {
+
+using ir::DType;
+
+// What `op` gives for arguments that it accepts. The verifier refuses the others.
+DType ResultOf(ir::ScalarOp op, DType argument) {
+  if (Info(op).gives == ir::Gives::kSame) return argument;
+  if (Info(op).gives == ir::Gives::kBool) return DType::kBool;
+  const bool is_wide = SizeOf(argument) == 8;
+  if (op == ir::ScalarOp::kFromKey) return is_wide ? DType::kF64 : DType::kF32;
+  return is_wide ? DType::kI64 : DType::kI32;
+}
+
+std::optional<ir::Scalar> ParseConstant(const std::string& text, DType type) {
+  double real = 0;
+  int64_t whole = 0;
+  uint64_t natural = 0;
+  ir::Scalar written;
+  if (IsFloat(type) && absl::SimpleAtod(text, &real)) {
+    return Convert(ir::Scalar::Float(real), DType::kF64, type);
+  }
+  if (IsSignedInteger(type) && absl::SimpleAtoi(text, &whole)) {
+    written = ir::Scalar::Integer(whole);
+  } else if (IsUnsignedInteger(type) && absl::SimpleAtoi(text, &natural)) {
+    written = ir::Scalar::Integer(static_cast<int64_t>(natural));
+  } else {
+    return std::nullopt;
+  }
+  return Convert(written, DType::kI64, type) == written ? std::optional(written) : std::nullopt;
+}
+
+class BodyReader {
+ public:
+  BodyReader(const PartReader& parts, const ir::Space& space, OperandFinder find_operand)
+      : parts_(parts), space_(space), find_operand_(find_operand) {}
+
+  ir::Body Run(Tir::BodyContext* tree) && {
+    for (Tir::LocalContext* local : tree->local()) {
+      const std::string name = parts_.Text(local);
+      if (!locals_.emplace(name, Scalar(local->scalar())).second) {
+        parts_.Fail(local, fmt::format("'{}' is already defined", name));
+      }
+    }
+    for (Tir::ScalarContext* yield : tree->scalar()) body_.yields.push_back(Scalar(yield));
+    return std::move(body_);
+  }
+
+ private:
+  ir::NodeId Scalar(Tir::ScalarContext* tree) {
+    if (dynamic_cast<Tir::ReferenceContext*>(tree) == nullptr) {
+      body_.nodes.push_back(Node(tree));
+      return static_cast<ir::NodeId>(body_.nodes.size() - 1);
+    }
+    const auto found = locals_.find(parts_.Text(tree));
+    if (found == locals_.end()) {
+      parts_.Fail(tree, fmt::format("'{}' is not defined", parts_.Text(tree)));
+    }
+    return found->second;
+  }
+
+  ir::Node Node(Tir::ScalarContext* tree) {
+    if (auto* read = dynamic_cast<Tir::ReadContext*>(tree)) {
+      const auto [operand, type] = find_operand_(read);
+      return {type, ir::Read{operand, parts_.Indices(read->indices(), space_)}};
+    }
+    if (auto* position = dynamic_cast<Tir::PositionContext*>(tree)) {
+      return {parts_.DType(position->ID()), parts_.Index(position->index(), space_)};
+    }
+    if (auto* constant = dynamic_cast<Tir::ConstantContext*>(tree)) {
+      const DType type = parts_.DType(constant->ID());
+      const std::string text = (constant->MINUS() ? "-" : "") + constant->number->getText();
+      const std::optional<ir::Scalar> value = ParseConstant(text, type);
+      if (!value)
+        parts_.Fail(constant->number, fmt::format("this is not a value of {}", Name(type)));
+      return {type, *value};
+    }
+    if (auto* application = dynamic_cast<Tir::ApplicationContext*>(tree)) {
+      return Application(application);
+    }
+    return {DType::kBool, ir::Scalar::Integer(parts_.Text(tree) == "true" ? 1 : 0)};
+  }
+
+  ir::Node Application(Tir::ApplicationContext* tree) {
+    const std::optional<DType> cast = ir::DTypeNamed(parts_.Text(tree));
+    ir::Apply apply{cast ? ir::ScalarOp::kCast : parts_.Word(tree, "function", ir::ScalarOpNamed)};
+    if (!cast && apply.op == ir::ScalarOp::kCast) {
+      parts_.Fail(tree, "a cast is written with the name of its type, as in f32(x)");
+    }
+    for (Tir::ScalarContext* arg : tree->scalar()) apply.args.push_back(Scalar(arg));
+    return {cast.value_or(ResultOf(apply.op, body_.nodes[apply.args.back()].dtype)), apply};
+  }
+
+  const PartReader& parts_;
+  const ir::Space& space_;
+  OperandFinder find_operand_;
+  absl::flat_hash_map<std::string, ir::NodeId> locals_;
+  ir::Body body_;
+};
+
+}  // namespace
+
+ir::Body ReadBody(const PartReader& parts, Tir::BodyContext* tree, const ir::Space& space,
+                  OperandFinder find_operand) {
+  return BodyReader(parts, space, find_operand).Run(tree);
+}
+
+}  // namespace tdsl::frontend::ir_reader

@@ -1,0 +1,218 @@
+#include "frontend/ir_reader/part_reader.h"
+
+#include <limits>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "fmt/format.h"
+#include "frontend/antlr_support.h"
+
+namespace tdsl::frontend::ir_reader {
+namespace {
+
+constexpr size_t kMaxAxes = 64;
+// Products of sums are multiplied out, so a short text could make a huge expression.
+constexpr size_t kMaxIndexSize = 1000;
+
+size_t Size(const ir::Index& index) {
+  size_t size = index.terms().size();
+  for (const ir::Term& term : index.terms()) {
+    for (const ir::Index& arg : term.atom->args) size += Size(arg);
+  }
+  return size;
+}
+
+}  // namespace
+
+void PartReader::Fail(Place place, std::string message) const {
+  throw ir::Diagnostic{Locate(file_, *place.token), std::move(message)};
+}
+
+void PartReader::CheckLength(Place place, size_t length) const {
+  if (length > kMaxAxes) Fail(place, fmt::format("this has more than {} axes", kMaxAxes));
+}
+
+std::string PartReader::Text(Place place, size_t skip) const {
+  std::string text = place.token->getText().substr(skip);
+  if (text[0] != '"') return text;
+  std::string unescaped;
+  if (!absl::CUnescape(text.substr(1, text.size() - 2), &unescaped)) {
+    Fail(place, "this string has an invalid escape");
+  }
+  return unescaped;
+}
+
+int64_t PartReader::Integer(Place place, int64_t limit) const {
+  int64_t value = 0;
+  if (!absl::SimpleAtoi(place.token->getText(), &value) || value > limit) {
+    Fail(place, fmt::format("this number is too large: the limit is {}", limit));
+  }
+  return value;
+}
+
+ir::Index PartReader::Index(Tir::IndexContext* tree, const ir::Space& space) const {
+  const std::vector<Tir::ProductContext*> terms = tree->product();
+  ir::Index sum = Product(terms[0], space);
+  for (size_t i = 1; i < terms.size(); ++i) {
+    sum = Operate(tree->operators[i - 1], sum, Product(terms[i], space));
+  }
+  return sum;
+}
+
+ir::Index PartReader::Product(Tir::ProductContext* tree, const ir::Space& space) const {
+  const std::vector<Tir::FactorContext*> factors = tree->factor();
+  ir::Index product = Factor(factors[0], space);
+  for (size_t i = 1; i < factors.size(); ++i) {
+    product = Operate(tree->operators[i - 1], product, Factor(factors[i], space));
+  }
+  return product;
+}
+
+ir::Index PartReader::Factor(Tir::FactorContext* tree, const ir::Space& space) const {
+  if (auto* coordinate = dynamic_cast<Tir::CoordinateContext*>(tree)) {
+    const int axis = MeshAxis(coordinate->name());
+    return ir::Index(ir::Var{ir::Var::Kind::kDevice, axis, mesh_.axes[axis].size});
+  }
+  if (auto* variable = dynamic_cast<Tir::VariableContext*>(tree)) {
+    const std::string name = Text(variable);
+    for (int axis = 0; axis < space.size(); ++axis) {
+      if (space.axes[axis].name == name) return space.var(axis);
+    }
+    Fail(tree, fmt::format("no axis is called '{}' here", name));
+  }
+  if (auto* extreme = dynamic_cast<Tir::ExtremeContext*>(tree)) {
+    const ir::Index first = Index(extreme->index(0), space);
+    return Operate(extreme, first, Index(extreme->index(1), space));
+  }
+  if (auto* negation = dynamic_cast<Tir::NegationContext*>(tree)) {
+    return -Factor(negation->factor(), space);
+  }
+  if (auto* group = dynamic_cast<Tir::GroupContext*>(tree)) return Index(group->index(), space);
+  return Integer(tree);
+}
+
+ir::Index PartReader::Operate(Place sign, const ir::Index& a, const ir::Index& b) const {
+  const std::string text = sign.token->getText();
+  const size_t size = text == "*" ? (Size(a) + 1) * (Size(b) + 1) : Size(a) + Size(b);
+  if (size > kMaxIndexSize) Fail(sign, "this index expression is too large");
+  if (text == "+") return a + b;
+  if (text == "-") return a - b;
+  if (text == "*") return a * b;
+  if (text == "min") return Min(a, b);
+  if (text == "max") return Max(a, b);
+  if (text != "//" && text != "%") Fail(sign, fmt::format("unknown index function '{}'", text));
+  if (b.bound() < 0) Fail(sign, "the divisor is negative");
+  return text == "%" ? Mod(a, b) : FloorDiv(a, b);
+}
+
+std::vector<ir::Index> PartReader::Indices(Tir::IndicesContext* tree,
+                                           const ir::Space& space) const {
+  std::vector<ir::Index> indices;
+  for (Tir::IndexContext* index : tree->index()) indices.push_back(Index(index, space));
+  return indices;
+}
+
+ir::Box PartReader::Box(Tir::BoxContext* tree) const {
+  ir::Box box;
+  for (Tir::IntervalContext* interval : tree->interval()) {
+    const int64_t step = interval->INTEGER() != nullptr ? Integer(interval->INTEGER()) : 1;
+    box.push_back({Index(interval->index(0)), Index(interval->index(1)),
+                   interval->MINUS() != nullptr ? -step : step});
+  }
+  return box;
+}
+
+ir::Dim PartReader::Dim(Tir::DimContext* tree, const ir::Space& space) const {
+  return {Index(tree->index(), space), tree->name() != nullptr ? Text(tree->name()) : ""};
+}
+
+ir::Space PartReader::Space(Tir::AxesContext* parallel, Tir::AxesContext* reduced) const {
+  ir::Space space;
+  for (Tir::AxesContext* list : {parallel, reduced}) {
+    if (list == nullptr) continue;
+    for (Tir::AxisContext* axis : list->axis()) {
+      std::string name = Text(axis);
+      if (absl::c_any_of(space.axes, [&](const ir::Axis& other) { return other.name == name; })) {
+        Fail(axis, fmt::format("two axes are called '{}'", name));
+      }
+      space.axes.push_back(
+          {Dim(axis->dim(), space), std::move(name), MeshAxes(axis->dim()->meshAxes())});
+      CheckLength(list, space.axes.size());
+    }
+    if (list == parallel) space.parallel = space.size();
+  }
+  return space;
+}
+
+int PartReader::MeshAxis(Tir::NameContext* name) const {
+  const std::string text = Text(name);
+  for (int axis = 0; axis < std::ssize(mesh_.axes); ++axis) {
+    if (mesh_.axes[axis].name == text) return axis;
+  }
+  Fail(name, fmt::format("no mesh axis is called '{}'", text));
+}
+
+ir::MeshAxes PartReader::MeshAxes(Tir::MeshAxesContext* tree) const {
+  ir::MeshAxes axes;
+  if (tree == nullptr) return axes;
+  for (Tir::NameContext* name : tree->name()) {
+    const int axis = MeshAxis(name);
+    // Types are inferred from a group's size before the verifier has seen it.
+    if (absl::c_linear_search(axes, axis)) Fail(name, "this mesh axis is already in the list");
+    axes.push_back(axis);
+  }
+  return axes;
+}
+
+ir::Sharding PartReader::Sharding(std::span<Tir::MeshAxesContext* const> dims,
+                                  Tir::PartialContext* partial) const {
+  ir::Sharding sharding;
+  for (Tir::MeshAxesContext* axes : dims) sharding.dims.push_back(MeshAxes(axes));
+  if (partial != nullptr) {
+    sharding.reducer = Reducer(partial->ID());
+    sharding.partial = MeshAxes(partial->meshAxes());
+  }
+  return sharding;
+}
+
+ir::Value PartReader::Type(Tir::TypeContext* tree) const {
+  ir::Value value{.type = {DType(tree)}};
+  std::vector<Tir::MeshAxesContext*> splits;
+  for (Tir::DimContext* dim : tree->dim()) {
+    value.type.shape.push_back(Dim(dim, {}));
+    splits.push_back(dim->meshAxes());
+  }
+  CheckLength(tree, splits.size());
+  const bool is_split = absl::c_any_of(splits, [](auto* axes) { return axes != nullptr; });
+  const bool is_replicated = tree->REPLICATED() != nullptr;
+  if (is_split && is_replicated) Fail(tree->REPLICATED(), "a split value is not replicated");
+  if (is_split || is_replicated || tree->partial() != nullptr) {
+    value.sharding = Sharding(splits, tree->partial());
+  }
+  return value;
+}
+
+ir::Origin PartReader::Origin(Tir::OriginContext* tree, const SourceFilePtr& usual) {
+  ir::Origin origin;
+  if (tree == nullptr) return origin;
+  if (tree->name() != nullptr) origin.callee = Text(tree->name());
+  if (tree->INTEGER().empty()) return origin;
+
+  SourceFilePtr file = usual;
+  if (tree->STRING() != nullptr) {
+    const std::string path = Text(tree->STRING());
+    const bool is_library = tree->LIBRARY() != nullptr;
+    SourceFilePtr& known = origins_[{path, is_library}];
+    if (known == nullptr) known = std::make_shared<ir::SourceFile>(path, "", is_library);
+    file = known;
+  }
+  if (file == nullptr) Fail(tree, "this needs a path, since the function has none");
+  const auto number = [&](int i) {
+    return static_cast<int>(Integer(tree->INTEGER(i), std::numeric_limits<int>::max()));
+  };
+  origin.location = {file, number(0), number(1), number(2)};
+  return origin;
+}
+
+}  // namespace tdsl::frontend::ir_reader

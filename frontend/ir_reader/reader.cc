@@ -1,0 +1,289 @@
+#include "frontend/ir_reader/reader.h"
+
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/ascii.h"
+#include "fmt/format.h"
+#include "frontend/antlr_support.h"
+#include "frontend/ir_reader/body_reader.h"
+#include "frontend/ir_reader/part_reader.h"
+#include "grammar/TirLexer.h"
+#include "ir/box.h"
+#include "ir/verifier.h"
+
+namespace tdsl::frontend {
+namespace ir_reader {
+namespace {
+
+using Values = std::vector<ir::Value>;
+using ResultTypes = absl::flat_hash_map<std::string, Values>;  // By function.
+
+template <typename Enum, Enum kLast>
+std::optional<Enum> EnumNamed(std::string_view name) {
+  for (int i = 0; i <= static_cast<int>(kLast); ++i) {
+    if (Name(static_cast<Enum>(i)) == name) return static_cast<Enum>(i);
+  }
+  return std::nullopt;
+}
+
+// Reads one function. It checks only what it must to build one; the verifier checks the rest.
+class FunctionReader {
+ public:
+  FunctionReader(PartReader& parts, const ir::Module& module, const ResultTypes& callees)
+      : parts_(parts), module_(module), callees_(callees) {}
+
+  ir::Function Run(Tir::FunctionContext* tree) && {
+    function_.name = parts_.Text(tree->name());
+    function_.exported = tree->EXPORT() != nullptr;
+    function_.location = parts_.Origin(tree->origin(), nullptr).location;
+    for (Tir::ParameterContext* parameter : tree->parameter()) Parameter(parameter);
+    for (Tir::OutputContext* output : tree->output()) {
+      function_.outputs.push_back(Port(parts_.Text(output), parts_.Type(output->type())));
+    }
+    for (Tir::OpContext* op : tree->op()) function_.body.ops.push_back(Op(op));
+    function_.body.results = Uses(tree->values());
+    return std::move(function_);
+  }
+
+ private:
+  static ir::Port Port(std::string name, const ir::Value& value) {
+    return {std::move(name), value.type,
+            value.sharding.value_or(ir::Sharding::Replicated(value.type.rank()))};
+  }
+
+  void Parameter(Tir::ParameterContext* tree) {
+    ir::Value value = parts_.Type(tree->declared);
+    if (function_.exported) {
+      const ir::Port& port = function_.inputs.emplace_back(
+          Port(tree->name() != nullptr ? parts_.Text(tree->name()) : parts_.Text(tree->VALUE(), 1),
+               value));
+      value = {module_.partitioned ? ShardType(port.type, port.sharding, module_.mesh) : port.type};
+      if (tree->own != nullptr) value = parts_.Type(tree->own);
+    } else if (tree->name() != nullptr || tree->own != nullptr) {
+      parts_.Fail(tree, "only an exported function has ports");
+    }
+    function_.parameters.push_back(Define(tree->VALUE(), std::move(value)));
+  }
+
+  ir::ValueId Define(Place place, ir::Value value) {
+    const std::string text = place.token->getText();
+    if (!absl::ascii_isdigit(text[1])) value.name = parts_.Text(place, 1);
+    const ir::ValueId id = function_.AddValue(std::move(value));
+    if (!ids_.emplace(text, id).second) parts_.Fail(place, text + " is already defined");
+    return id;
+  }
+
+  ir::ValueId Use(Place place) const {
+    const auto found = ids_.find(place.token->getText());
+    if (found == ids_.end()) parts_.Fail(place, place.token->getText() + " is not defined");
+    return found->second;
+  }
+
+  std::vector<ir::ValueId> Uses(Tir::ValuesContext* tree) const {
+    std::vector<ir::ValueId> ids;
+    if (tree == nullptr) return ids;
+    for (antlr4::tree::TerminalNode* value : tree->VALUE()) ids.push_back(Use(value));
+    return ids;
+  }
+
+  ir::Op Op(Tir::OpContext* tree) {
+    ir::Op op;
+    op.origin = parts_.Origin(tree->origin(), function_.location.file);
+    if (tree->fusion() != nullptr) {
+      Read(tree->fusion(), op);
+      return op;
+    }
+    const auto read = [&](auto* kind) {
+      if (kind == nullptr) return;
+      Values results = Read(kind, op);
+      if (kind->resultTypes() != nullptr) {
+        results.clear();
+        for (auto* type : kind->resultTypes()->type()) results.push_back(parts_.Type(type));
+      }
+      DefineResults(tree, std::move(results), op);
+    };
+    read(tree->compute());
+    read(tree->reshape());
+    read(tree->call());
+    read(tree->reshard());
+    read(tree->collective());
+    read(tree->exchange());
+    return op;
+  }
+
+  void DefineResults(Tir::OpContext* tree, Values results, ir::Op& op) {
+    std::vector<antlr4::tree::TerminalNode*> names;
+    if (tree->values() != nullptr) names = tree->values()->VALUE();
+    if (names.size() != results.size()) {
+      parts_.Fail(tree,
+                  fmt::format("the number of results is {}, not {}", results.size(), names.size()));
+    }
+    for (size_t i = 0; i < names.size(); ++i) {
+      op.results.push_back(Define(names[i], std::move(results[i])));
+    }
+  }
+
+  // Each of the next sets the kind and operands of `op`, and infers its results.
+
+  Values Read(Tir::ComputeContext* tree, ir::Op& op) const {
+    ir::Compute& compute = op.kind.emplace<ir::Compute>();
+    compute.space = parts_.Space(tree->parallel, tree->reduced);
+    if (tree->ID() != nullptr) compute.reducer = parts_.Reducer(tree->ID());
+    compute.allow_tf32 = tree->TF32() != nullptr;
+    absl::flat_hash_map<ir::ValueId, int> positions;
+    compute.body = ReadBody(parts_, tree->body(), compute.space, [&](Place place) {
+      const ir::ValueId id = Use(place);
+      const auto [position, is_new] = positions.emplace(id, op.operands.size());
+      if (is_new) op.operands.push_back(id);
+      return std::pair(position->second, function_.type(id).dtype);
+    });
+    Values results;
+    for (ir::NodeId yield : compute.body.yields) {
+      results.push_back({{compute.body.nodes[yield].dtype, compute.space.ParallelShape()}});
+    }
+    return results;
+  }
+
+  Values Read(Tir::ReshapeContext* tree, ir::Op& op) const {
+    op.kind = ir::Reshape{};
+    return {{Operand(tree->VALUE(), op)}};
+  }
+
+  Values Read(Tir::CallContext* tree, ir::Op& op) const {
+    const std::string callee = parts_.Text(tree->name());
+    op.kind = ir::Call{callee};
+    op.operands = Uses(tree->values());
+    const auto found = callees_.find(callee);
+    if (found == callees_.end()) {
+      parts_.Fail(tree->name(), fmt::format("no earlier function is called '{}'", callee));
+    }
+    return found->second;
+  }
+
+  Values Read(Tir::ReshardContext* tree, ir::Op& op) const {
+    op.kind = ir::Reshard{parts_.Sharding(tree->meshAxes(), tree->partial())};
+    return {{Operand(tree->VALUE(), op)}};
+  }
+
+  Values Read(Tir::CollectiveContext* tree, ir::Op& op) const {
+    using Kind = ir::Collective::Kind;
+    const ir::Collective& collective = op.kind.emplace<ir::Collective>(
+        parts_.Word(tree->kind, "collective", EnumNamed<Kind, Kind::kAllToAll>),
+        parts_.MeshAxes(tree->meshAxes()),
+        tree->ID() != nullptr ? parts_.Reducer(tree->ID()) : ir::Reducer::kSum,
+        Reason(tree->reason()));
+    return {{ResultType(collective, Operand(tree->VALUE(), op))}};
+  }
+
+  ir::TensorType ResultType(const ir::Collective& collective, ir::TensorType type) const {
+    if (collective.kind == ir::Collective::Kind::kAllGather) {
+      type.shape.insert(type.shape.begin(), {module_.mesh.Size(collective.group)});
+    } else if (collective.kind == ir::Collective::Kind::kReduceScatter && type.rank() > 0) {
+      type.shape.erase(type.shape.begin());
+    }
+    return type;
+  }
+
+  Values Read(Tir::ExchangeContext* tree, ir::Op& op) const {
+    const ir::Exchange& exchange =
+        op.kind.emplace<ir::Exchange>(parts_.MeshAxes(tree->meshAxes()), parts_.Box(tree->have),
+                                      parts_.Box(tree->need), Reason(tree->reason()));
+    ir::TensorType type{Operand(tree->VALUE(), op).dtype};
+    for (const ir::Interval& interval : exchange.need) type.shape.push_back({interval.count});
+    return {{type}};
+  }
+
+  void Read(Tir::FusionContext* tree, ir::Op& op) {
+    using Skeleton = ir::Fusion::Skeleton;
+    ir::Fusion& fusion = op.kind.emplace<ir::Fusion>(
+        parts_.Word(tree->ID(), "skeleton", EnumNamed<Skeleton, Skeleton::kMatmul>),
+        parts_.Space(tree->parallel, tree->reduced));
+    op.operands = Uses(tree->operands);
+    ir::Block& region = op.regions.emplace_back();
+    for (Tir::MemberContext* member : tree->member()) {
+      if (member->AT() != nullptr) {
+        fusion.positions.push_back(parts_.Indices(member->indices(), fusion.space));
+      }
+      region.ops.push_back(Op(member->op()));
+    }
+    op.results = region.results = Uses(tree->results);
+  }
+
+  // Adds an operand, and gives its type.
+  const ir::TensorType& Operand(Place place, ir::Op& op) const {
+    return function_.type(op.operands.emplace_back(Use(place)));
+  }
+
+  std::string Reason(Tir::ReasonContext* tree) const {
+    return tree != nullptr ? parts_.Text(tree->STRING()) : "";
+  }
+
+  PartReader& parts_;
+  const ir::Module& module_;
+  const ResultTypes& callees_;
+  ir::Function function_;
+  absl::flat_hash_map<std::string, ir::ValueId> ids_;
+};
+
+// The module has an op for each one in the tree, in the same order.
+Place PlaceOf(const ir::Violation& violation, const ir::Module& module, Tir::ModuleContext& tree) {
+  if (violation.function == nullptr) return &tree;
+  Tir::FunctionContext* function = tree.function(violation.function - module.functions.data());
+  const std::vector<Tir::OpContext*> trees = function->op();
+  for (size_t i = 0; i < trees.size(); ++i) {
+    const ir::Op& op = violation.function->body.ops[i];
+    if (&op == violation.op) return trees[i];
+    for (size_t j = 0; !op.regions.empty() && j < op.regions[0].ops.size(); ++j) {
+      if (&op.regions[0].ops[j] == violation.op) return trees[i]->fusion()->member(j)->op();
+    }
+  }
+  return function->name();
+}
+
+ir::Module ReadModule(const SourceFilePtr& file, Tir::ModuleContext& tree) {
+  ir::Module module{.partitioned = tree.PARTITIONED() != nullptr};
+  PartReader parts(file, module.mesh);
+  const auto verify = [&] {
+    if (const std::optional<ir::Violation> violation = FindViolation(module)) {
+      parts.Fail(PlaceOf(*violation, module, tree), violation->message);
+    }
+  };
+  if (tree.mesh() != nullptr) {
+    for (Tir::MeshAxisContext* axis : tree.mesh()->meshAxis()) {
+      module.mesh.axes.push_back({parts.Text(axis), parts.Integer(axis->INTEGER())});
+    }
+    parts.CheckLength(tree.mesh(), module.mesh.axes.size());
+    verify();  // Shard types can be worked out only on a valid mesh.
+  }
+  ResultTypes callees;
+  for (Tir::FunctionContext* source : tree.function()) {
+    ir::Function function = FunctionReader(parts, module, callees).Run(source);
+    Values results;
+    for (ir::ValueId id : function.body.results) results.push_back({function.type(id)});
+    callees.emplace(function.name, std::move(results));
+    module.functions.push_back(std::move(function));
+  }
+  verify();
+  return module;
+}
+
+}  // namespace
+}  // namespace ir_reader
+
+absl::StatusOr<ir::Module> ReadIr(const std::shared_ptr<const ir::SourceFile>& file) {
+  ir::Diagnostics diagnostics;
+  ir::Module module;
+  try {
+    Parse<grammar::TirLexer>(
+        std::make_shared<SyntaxErrors>(file, diagnostics), &grammar::TirParser::module,
+        [&](auto& tree, auto& /*tokens*/) { module = ir_reader::ReadModule(file, tree); });
+  } catch (const ir::Diagnostic& error) {
+    diagnostics.Error(error.location, error.message);
+  }
+  if (diagnostics.count() > 0) return diagnostics.ToStatus();
+  return module;
+}
+
+}  // namespace tdsl::frontend
