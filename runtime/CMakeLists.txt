@@ -19,8 +19,9 @@ target_link_libraries(tdsl_emulator PRIVATE Boost::context Threads::Threads ${CM
 set_target_properties(tdsl_emulator PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${kit})
 
 # Code that holds kernels. The sanitizer calls emulator/kernel/hooks.cc before every access.
+# -Og compiles faster than -O0, and unlike -O1 it leaves each load where the source has it.
 set(kernel_flags
-    -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas -fsanitize=kernel-address
+    -Og -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas -fsanitize=kernel-address
     --param=asan-instrumentation-with-call-threshold=0 --param=asan-stack=0 --param=asan-globals=0)
 add_library(tdsl_emulated_kernels INTERFACE)
 target_compile_options(tdsl_emulated_kernels INTERFACE ${kernel_flags})
@@ -28,9 +29,10 @@ target_link_libraries(tdsl_emulated_kernels INTERFACE tdsl_emulator)
 
 file(GLOB host_sources CONFIGURE_DEPENDS host/*.cc)
 file(GLOB host_kernels CONFIGURE_DEPENDS host/*.cu)
-set_source_files_properties(${host_kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${kernel_flags}")
-add_library(tdsl_emulated_host SHARED ${host_sources} ${host_kernels} ${stand_ins}/cuda_runtime.h)
+set_source_files_properties(${host_kernels} PROPERTIES
+  LANGUAGE CXX COMPILE_OPTIONS "${kernel_flags}")
+add_library(tdsl_emulated_host SHARED ${host_sources} ${host_kernels})
 target_link_libraries(tdsl_emulated_host PUBLIC tdsl_emulator Threads::Threads)
-set_target_properties(tdsl_emulated_host PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${kit} LINKER_LANGUAGE CXX)
+set_target_properties(tdsl_emulated_host PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${kit})
 
 include(emulator/Kit.cmake)

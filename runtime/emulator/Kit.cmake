@@ -12,7 +12,7 @@ file(CONFIGURE OUTPUT ${kit}/prelude.h CONTENT "#include <cuda_runtime.h>\n${run
 list(TRANSFORM vendor_includes REPLACE "(.+)" "-isystem \"\\1\"\n" OUTPUT_VARIABLE vendor_flags)
 list(JOIN vendor_flags "" vendor_flags)
 list(JOIN kernel_flags " " kernel_flags_text)
-set(flags "-std=c++20 -O0 -fPIC -fno-plt -pipe -w ${kernel_flags_text}
+set(flags "-std=c++20 -fPIC -fno-plt -pipe -w ${kernel_flags_text}
 -I \"${stand_ins}\"
 ${vendor_flags}")
 file(CONFIGURE OUTPUT ${kit}/prelude.rsp CONTENT "${flags}")

@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "runtime/emulator/cublaslt/problem.h"
+#include "runtime/emulator/machine/footprint.h"
 
 namespace tdsl::emulator {
 namespace {

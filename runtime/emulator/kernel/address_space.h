@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/emulator/machine/error.h"
+#include "runtime/emulator/machine/footprint.h"
 #include "runtime/emulator/machine/memory.h"
 
 namespace tdsl::emulator {

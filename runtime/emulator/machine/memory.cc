@@ -3,8 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <bit>
-#include <cstdlib>
 #include <cstring>
 
 #include "runtime/emulator/machine/error.h"
@@ -90,41 +88,6 @@ std::vector<int64_t> DeviceMemory::Sizes() const {
 size_t DeviceMemory::allocated() const {
   size_t total = 0;
   for (const Allocation& allocation : by_address_) total += allocation.range.size;
-  return total;
-}
-
-void ByteSet::Add(size_t offset, size_t size) {
-  if (bits_ == nullptr) {
-    // calloc leaves the untouched pages of a large set unmapped.
-    bits_ = {static_cast<uint64_t*>(std::calloc(bound_ / 64 + 1, sizeof(uint64_t))), std::free};
-  }
-  while (size != 0) {
-    const size_t count = std::min(size, 64 - offset % 64);
-    uint64_t& word = bits_[offset / 64];
-    const uint64_t added = (~uint64_t{0} >> (64 - count) << offset % 64) & ~word;
-    if (added != 0) {
-      word |= added;
-      size_ += std::popcount(added);
-    }
-    offset += count;
-    size -= count;
-  }
-}
-
-bool Footprint::Add(Range range) {
-  if (!last_allocation_.Contains(range)) {
-    const Range* allocation = memory_.Use(range);
-    if (allocation == nullptr) return false;
-    last_allocation_ = *allocation;
-    last_bytes_ = &by_allocation_.try_emplace(allocation->begin, allocation->size).first->second;
-  }
-  last_bytes_->Add(range.begin - last_allocation_.begin, range.size);
-  return true;
-}
-
-int64_t Footprint::size() const {
-  int64_t total = 0;
-  for (const auto& [begin, bytes] : by_allocation_) total += bytes.size();
   return total;
 }
 

@@ -1,9 +1,7 @@
-// Device memory, and the record of which bytes of it a launch touched.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -82,36 +80,6 @@ class DeviceMemory {
 
   std::vector<Allocation> by_address_;
   int64_t next_serial_ = 0;
-};
-
-// A set of offsets below a bound.
-class ByteSet {
- public:
-  explicit ByteSet(size_t bound) : bound_(bound) {}
-
-  void Add(size_t offset, size_t size);
-  int64_t size() const { return size_; }
-
- private:
-  size_t bound_;
-  std::unique_ptr<uint64_t[], void (*)(void*)> bits_{nullptr, nullptr};
-  int64_t size_ = 0;
-};
-
-// A set of bytes of one device's memory.
-class Footprint {
- public:
-  explicit Footprint(const DeviceMemory& memory) : memory_(memory) {}
-
-  // False if no single allocation holds the range.
-  bool Add(Range range);
-  int64_t size() const;
-
- private:
-  const DeviceMemory& memory_;
-  std::map<uintptr_t, ByteSet> by_allocation_;
-  Range last_allocation_;
-  ByteSet* last_bytes_ = nullptr;
 };
 
 }  // namespace tdsl::emulator
