@@ -82,7 +82,8 @@ std::string Print(const Index& index, const Mesh& mesh, std::span<const std::str
     std::string factor = AtomText(*atom, mesh, axis_names);
     const bool divides = atom->kind == Atom::Kind::kFloorDiv || atom->kind == Atom::Kind::kMod;
     const bool is_scaled = std::abs(coefficient) != 1;
-    if (divides && (is_scaled || (text.empty() && coefficient < 0))) factor = "(" + factor + ")";
+    if (divides && (is_scaled || (text.empty() && coefficient < 0)))
+      factor = fmt::format("({})", factor);
     append(coefficient, is_scaled ? fmt::format("{} * {}", std::abs(coefficient), factor) : factor);
   }
   if (!leads && constant != 0) append(constant, fmt::to_string(std::abs(constant)));
