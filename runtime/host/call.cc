@@ -1,0 +1,105 @@
+#include "runtime/host/call.h"
+
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tdsl {
+namespace {
+
+constexpr uintptr_t kAlignment = 16;
+
+uintptr_t Begin(const Argument& argument) { return reinterpret_cast<uintptr_t>(argument.data); }
+uintptr_t End(const Argument& argument) { return Begin(argument) + argument.bytes; }
+
+Status Invalid(const Argument& argument, const std::string& problem) {
+  return {Status::kInvalidArgument, std::string("'") + argument.name + "' " + problem};
+}
+
+Status FindFault(std::vector<Argument> arguments) {
+  std::erase_if(arguments, [](const Argument& argument) { return argument.bytes == 0; });
+  for (const Argument& argument : arguments) {
+    if (argument.data == nullptr) return Invalid(argument, "is null");
+    if (Begin(argument) % kAlignment != 0) return Invalid(argument, "is not aligned to 16 bytes");
+  }
+  std::ranges::stable_sort(arguments, {}, Begin);
+  const Argument* furthest = nullptr;  // Of those before, the one that ends last.
+  for (const Argument& argument : arguments) {
+    // An output that overlaps nothing before it stays `furthest` for as long as it could overlap.
+    if (furthest != nullptr && Begin(argument) < End(*furthest) &&
+        (argument.written || furthest->written)) {
+      const auto [output, other] =
+          argument.written ? std::pair(&argument, furthest) : std::pair(furthest, &argument);
+      return Invalid(*output, std::string("is an output, but overlaps '") + other->name + "'");
+    }
+    if (furthest == nullptr || End(argument) > End(*furthest)) furthest = &argument;
+  }
+  return {};
+}
+
+Status Issue(Call call, const std::function<void(Call&)>& schedule) {
+  schedule(call);
+  return call.status();
+}
+
+Status Record(Context& context, const std::function<void(Call&)>& schedule,
+              std::optional<Recording>& recording) {
+  Status status = Issue(Call(context, recording.emplace()), schedule);
+  if (status.ok()) status = recording->Finish();
+  if (!status.ok()) recording.reset();
+  return status;
+}
+
+}  // namespace
+
+bool Call::StartLaunch() {
+  if (status_.ok() && recording_ != nullptr) status_ = recording_->StartLaunch(stream_);
+  return status_.ok();
+}
+
+void Call::Communicate(Communication communication) {
+  if (!status_.ok()) return;
+  status_ =
+      recording_ != nullptr ? recording_->Add(std::move(communication)) : communication(stream_);
+}
+
+void Call::Check(Status status) {
+  if (status_.ok()) status_ = std::move(status);
+}
+
+void CheckArguments(Call& call, std::initializer_list<Argument> arguments) {
+  call.Check(FindFault(arguments));
+}
+
+bool Configure(Call& call, int64_t blocks, int threads, cudaLaunchConfig_t& config) {
+  if (blocks > std::numeric_limits<int>::max()) {
+    call.Check({Status::kCudaError, "a grid cannot have " + std::to_string(blocks) + " blocks"});
+  }
+  if (blocks == 0 || !call.StartLaunch()) return false;
+  config = {dim3(static_cast<unsigned>(blocks)), dim3(static_cast<unsigned>(threads))};
+  config.stream = call.stream();
+  return true;
+}
+
+Status Enqueue(Context* context, cudaStream_t stream, const void* function,
+               std::span<const void* const> pointers, const std::function<void(Call&)>& schedule) {
+  if (context == nullptr) return {Status::kInvalidArgument, "'context' is null"};
+  return OnDevice(*context, [&]() -> Status {
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    TDSL_TRY(cudaStreamIsCapturing, stream, &capture);
+    if (capture != cudaStreamCaptureStatusNone) return Issue(Call(*context, stream), schedule);
+
+    GraphCache::Entry* entry = context->graphs.Find(function, pointers);
+    if (entry == nullptr) {
+      TDSL_RETURN_IF_ERROR(Issue(Call(*context, stream), schedule));
+      context->graphs.Insert(function, pointers);
+      return {};
+    }
+    if (!entry->recording) TDSL_RETURN_IF_ERROR(Record(*context, schedule, entry->recording));
+    return entry->recording->Replay(stream);
+  });
+}
+
+}  // namespace tdsl

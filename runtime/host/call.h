@@ -1,0 +1,90 @@
+// One call of an exported function, on one rank.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <span>
+
+#include "runtime/host/context.h"
+#include "runtime/host/graph_cache.h"
+#include "runtime/host/status.h"
+
+namespace tdsl {
+
+// What a schedule issues its steps to. They go to a stream or into a recording. After the first
+// failure the remaining steps do nothing, so a schedule need not check each one.
+class Call {
+ public:
+  Call(Context& context, cudaStream_t stream) : context_(context), stream_(stream) {}
+  Call(Context& context, Recording& recording) : context_(context), recording_(&recording) {}
+
+  Context& context() const { return context_; }
+  int coordinate(int mesh_axis) const { return context_.coordinates[mesh_axis]; }
+
+  // The memory `offset` bytes into the arena.
+  template <typename T>
+  T* temporary(size_t offset) const {
+    return reinterpret_cast<T*>(static_cast<char*>(context_.arena.get()) + offset);
+  }
+
+  // Whether a launch should go ahead. If so it goes on stream(), and its result to Check.
+  bool StartLaunch();
+  cudaStream_t stream() const { return stream_; }
+
+  // `communication` may run again in later calls, so it owns what it refers to.
+  void Communicate(Communication communication);
+
+  void Check(Status status);
+  const Status& status() const { return status_; }
+
+ private:
+  Context& context_;
+  cudaStream_t stream_ = nullptr;
+  Recording* recording_ = nullptr;
+  Status status_;
+};
+
+struct Argument {
+  const char* name;
+  const void* data;
+  size_t bytes;
+  bool written;
+};
+
+template <typename T>
+Argument Input(const char* name, const T* data, size_t elements) {
+  return {name, data, elements * sizeof(T), false};
+}
+
+template <typename T>
+Argument Output(const char* name, T* data, size_t elements) {
+  return {name, data, elements * sizeof(T), true};
+}
+
+// Fails the call unless each argument that is not empty is aligned to 16 bytes, is not null, and
+// overlaps no output.
+void CheckArguments(Call& call, std::initializer_list<Argument> arguments);
+
+// Whether there is something to launch, and if so how.
+bool Configure(Call& call, int64_t blocks, int threads, cudaLaunchConfig_t& config);
+
+template <typename... Parameters, typename... Arguments>
+void Launch(Call& call, void (*kernel)(Parameters...), int64_t blocks, int threads,
+            const Arguments&... arguments) {
+  cudaLaunchConfig_t config;
+  if (!Configure(call, blocks, threads, config)) return;
+  call.Check(TDSL_VENDOR(cudaLaunchKernelEx, &config, kernel, arguments...));
+}
+
+// Enqueues on `stream` what `schedule` issues. `function` and `pointers` must determine that.
+//
+// A call that is new, or that the caller is capturing, launches directly. One seen before is
+// recorded, and from then on only replayed.
+Status Enqueue(Context* context, cudaStream_t stream, const void* function,
+               std::span<const void* const> pointers, const std::function<void(Call&)>& schedule);
+
+}  // namespace tdsl

@@ -1,0 +1,29 @@
+// The box exchange, as a step of a call: halos, shifts and uneven reshards.
+#pragma once
+
+#include "runtime/host/box.h"
+#include "runtime/host/call.h"
+#include "runtime/host/communicators.h"
+#include "runtime/host/mesh.h"
+
+namespace tdsl {
+
+// The part of a whole tensor that belongs to the rank at the given coordinates.
+using BoxOfRank = Box (*)(const Coordinates&);
+
+namespace internal {
+
+void Exchange(Call& call, const Group& group, const void* source, void* result, void* staging,
+              BoxOfRank have, BoxOfRank need, int element_bytes);
+
+}  // namespace internal
+
+// Each rank of the group holds its box `have` in `source`, and ends up with its box `need` in
+// `result`. It receives only what it lacks. `staging` has room for ExchangePlan::staging_bytes.
+template <typename T>
+void Exchange(Call& call, const Group& group, const T* source, T* result, void* staging,
+              BoxOfRank have, BoxOfRank need) {
+  internal::Exchange(call, group, source, result, staging, have, need, sizeof(T));
+}
+
+}  // namespace tdsl

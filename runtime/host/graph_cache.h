@@ -1,0 +1,70 @@
+// Calls that repeat, recorded as CUDA graphs.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <optional>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "runtime/host/owned.h"
+#include "runtime/host/status.h"
+
+namespace tdsl {
+
+// Enqueues NCCL calls on a stream.
+using Communication = std::function<Status(cudaStream_t)>;
+
+// A call's work: graphs of launches, and between them its NCCL calls.
+//
+// NCCL demands that an operation be captured on all of its ranks or on none. Ranks see different
+// pointers, so they hit and miss the cache at different times, and NCCL has to stay outside.
+class Recording {
+ public:
+  Recording() = default;
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording();
+
+  // Gives the stream on which launches are recorded. It is never the caller's, which may be the
+  // legacy default stream, and that cannot be captured.
+  Status StartLaunch(cudaStream_t& stream);
+  Status Add(Communication communication);
+  Status Finish();
+
+  Status Replay(cudaStream_t stream) const;
+
+ private:
+  using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
+  using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+  Status EndGraph();
+
+  std::vector<std::variant<Executable, Communication>> steps_;
+  Stream stream_;
+  bool capturing_ = false;
+};
+
+// The most recent calls, keyed on the function and its pointers.
+class GraphCache {
+ public:
+  static constexpr size_t kCapacity = 32;
+
+  struct Entry {
+    const void* function;
+    std::vector<const void*> pointers;
+    std::optional<Recording> recording;  // Made when the call is seen again.
+  };
+
+  Entry* Find(const void* function, std::span<const void* const> pointers);
+  void Insert(const void* function, std::span<const void* const> pointers);
+
+ private:
+  std::list<Entry> entries_;  // The most recently used first.
+};
+
+}  // namespace tdsl
