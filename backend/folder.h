@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/module.h"
+
+namespace tdsl::backend {
+
+struct GeneratedFile {
+  std::string path;  // Relative to the folder, and safe in a command line.
+  std::string text;
+};
+
+struct FolderOptions {
+  std::string stem;            // Any text. Files and the C API are named after it.
+  std::string arch = "sm_80";  // Or "sm_90".
+  // Adds kRunnerSource to the folder and to its library.
+  bool with_runner = false;
+};
+
+// Includes <stem>.cu, and defines the `tdsl_run` of runtime/host/run_request.h.
+inline constexpr std::string_view kRunnerSource = "tdsl_run.cu";
+// The library that a folder with a runner builds.
+inline constexpr std::string_view kRunnerLibrary = "libtdsl_run.so";
+
+// The folder for a fused module: <stem>.cu first, then <stem>.h, the files under runtime/ that
+// they need, and CMakeLists.txt.
+std::vector<GeneratedFile> GenerateFolder(const ir::Module& module, const FolderOptions& options);
+
+}  // namespace tdsl::backend

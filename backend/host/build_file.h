@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tdsl::backend {
+
+// Everything here is safe in CMake as it is.
+struct LibraryTarget {
+  std::string_view name;
+  std::vector<std::string> sources;
+  std::string_view arch;  // "sm_80" or "sm_90"
+  bool uses_nccl;
+  bool uses_blas;
+};
+
+// The text of a CMakeLists.txt.
+std::string BuildFile(const LibraryTarget& target);
+
+}  // namespace tdsl::backend

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+
+namespace tdsl::backend {
+
+// The text, by path, of these runtime headers, of the sources that define what they declare, and of
+// all that those include.
+std::map<std::string_view, std::string_view> RuntimeFilesFor(const std::set<std::string>& headers);
+
+}  // namespace tdsl::backend

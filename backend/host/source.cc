@@ -1,0 +1,112 @@
+#include "backend/host/source.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+
+namespace tdsl::backend {
+namespace {
+
+using cuda::Expr;
+
+std::string ConstantName(std::string_view text) {
+  std::string name = "k";
+  const std::string identifier = cuda::AsIdentifier(text);
+  for (std::string_view word : absl::StrSplit(identifier, '_')) {
+    name += absl::ascii_toupper(word[0]);
+    name += word.substr(1);
+  }
+  return name;
+}
+
+}  // namespace
+
+SharedSource::SharedSource(const ir::Mesh& mesh, cuda::Names& names) : mesh_(mesh) {
+  names.Claim(kProgram);
+  for (const ir::Mesh::Axis& axis : mesh.axes) {
+    axis_names_.push_back(names.Claim(ConstantName(axis.name)));
+  }
+}
+
+Expr SharedSource::UseAxis(int axis) {
+  used_axes_.insert(axis);
+  return cuda::Name(axis_names_[axis]);
+}
+
+Expr SharedSource::UseGroup(const ir::MeshAxes& group) {
+  used_axes_.insert(group.begin(), group.end());
+  if (!absl::c_linear_search(groups_, group)) groups_.push_back(group);
+  return GroupExpr(group);
+}
+
+Expr SharedSource::GroupExpr(const ir::MeshAxes& group) const {
+  std::vector<Expr> axes;
+  for (int axis : group) axes.push_back(cuda::Name(axis_names_[axis]));
+  return cuda::Braces(std::move(axes));
+}
+
+std::string SharedSource::AddKernel(const Kernel& kernel) {
+  const auto [known, is_new] = kernel_of_fingerprint_.try_emplace(kernel.fingerprint);
+  if (is_new) {
+    known->second = kernel_scope_.Claim(kernel.definition.name);
+    kernels_.push_back(kernel.definition);
+    kernels_.back().name = known->second;
+    headers_.insert(kernel.headers.begin(), kernel.headers.end());
+  }
+  return known->second;
+}
+
+Expr SharedSource::UseType(ir::DType type) {
+  if (type == ir::DType::kF16 || type == ir::DType::kBF16) {
+    aliased_types_.insert(type);
+    UseHeader("runtime/device/types.cuh");
+  }
+  return cuda::Name(cuda::TypeName(type));
+}
+
+void SharedSource::UseBlas() {
+  uses_blas_ = true;
+  UseHeader("runtime/host/matmul.h");
+}
+
+void SharedSource::UseArena(int64_t bytes) { arena_bytes_ = std::max(arena_bytes_, bytes); }
+
+cuda::Block SharedSource::TypeAliases() const {
+  cuda::Block block;
+  for (ir::DType type : aliased_types_) {
+    block.push_back(cuda::Declare("using", absl::StrCat("tdsl::", cuda::TypeName(type))));
+  }
+  return block;
+}
+
+cuda::Block SharedSource::Constants() const {
+  cuda::Block block;
+  if (!used_axes_.empty()) block.push_back(cuda::Comment("Mesh axes."));
+  for (int axis : used_axes_) {
+    block.push_back(cuda::Declare("constexpr int", axis_names_[axis], cuda::Int(axis)));
+  }
+
+  std::vector<Expr> sizes;
+  for (const ir::Mesh::Axis& axis : mesh_.axes) {
+    sizes.push_back(cuda::Argument(cuda::AsIdentifier(axis.name), cuda::Int(axis.size)));
+  }
+  std::vector<Expr> fields = {cuda::Field("mesh", cuda::Braces({cuda::Braces(std::move(sizes))}))};
+  if (arena_bytes_ > 0) fields.push_back(cuda::Field("arena_bytes", cuda::Int(arena_bytes_)));
+  if (communicates()) {
+    std::vector<Expr> groups;
+    for (const ir::MeshAxes& group : groups_) groups.push_back(GroupExpr(group));
+    fields.push_back(cuda::Field("groups", cuda::Braces(std::move(groups))));
+    fields.push_back(cuda::Field("connect", cuda::Name("tdsl::Connect")));
+  }
+  if (uses_blas_) fields.push_back(cuda::Field("start_blas", cuda::Name("tdsl::StartBlas")));
+  block.push_back(cuda::Blank());
+  block.push_back(
+      cuda::Declare("const tdsl::Program", std::string(kProgram), cuda::Braces(std::move(fields))));
+  return block;
+}
+
+}  // namespace tdsl::backend

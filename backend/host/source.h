@@ -1,0 +1,61 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "backend/cuda/names.h"
+#include "backend/cuda/syntax.h"
+#include "backend/kernel/kernel.h"
+#include "ir/mesh.h"
+
+namespace tdsl::backend {
+
+// What the schedules of a module share: the top of its .cu file, gathered as they ask for it.
+class SharedSource {
+ public:
+  // Claims its constants' names in `names`, the scope of the file.
+  SharedSource(const ir::Mesh& mesh, cuda::Names& names);
+
+  const ir::Mesh& mesh() const { return mesh_; }
+
+  // These see to it that something is defined, and give the way to refer to it.
+  cuda::Expr UseAxis(int axis);
+  cuda::Expr UseGroup(const ir::MeshAxes& group);
+  cuda::Expr UseType(ir::DType type);
+  void UseHeader(std::string_view path) { headers_.emplace(path); }
+  void UseBlas();
+  void UseArena(int64_t bytes);
+  // Gives its name in `namespace kernels`. One definition serves all with its fingerprint.
+  std::string AddKernel(const Kernel& kernel);
+
+  const std::set<std::string>& headers() const { return headers_; }
+  const std::vector<cuda::Function>& kernels() const { return kernels_; }
+  bool communicates() const { return !groups_.empty(); }
+  bool uses_blas() const { return uses_blas_; }
+
+  cuda::Block TypeAliases() const;
+  // The mesh axes that are used, and the tdsl::Program called kProgram.
+  cuda::Block Constants() const;
+
+  static constexpr std::string_view kProgram = "kProgram";
+
+ private:
+  cuda::Expr GroupExpr(const ir::MeshAxes& group) const;
+
+  const ir::Mesh& mesh_;
+  std::vector<std::string> axis_names_;
+  std::set<int> used_axes_;
+  std::vector<ir::MeshAxes> groups_;
+  std::set<ir::DType> aliased_types_;
+  std::set<std::string> headers_;
+  cuda::Names kernel_scope_;
+  absl::flat_hash_map<std::string, std::string> kernel_of_fingerprint_;
+  std::vector<cuda::Function> kernels_;
+  bool uses_blas_ = false;
+  int64_t arena_bytes_ = 0;
+};
+
+}  // namespace tdsl::backend

@@ -1,0 +1,122 @@
+#include "backend/host/variables.h"
+
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+#include "backend/describe.h"
+
+namespace tdsl::backend {
+namespace {
+
+using cuda::Expr;
+
+Expr CallMethod(std::string_view method, std::vector<Expr> template_arguments, Expr argument) {
+  return cuda::Call(absl::StrCat("call.", method), std::move(template_arguments),
+                    {std::move(argument)});
+}
+
+}  // namespace
+
+cuda::Integer HostIndex(const ir::Index& index, cuda::AtomNamer name) {
+  return cuda::IndexExpr(index, name, {.min = "std::min", .max = "std::max"});
+}
+
+Variables::Variables(const ir::Function& function, const MemoryPlan& plan,
+                     std::span<const std::string> ports, cuda::Names names, SharedSource& source)
+    : function_(function),
+      plan_(plan),
+      names_(std::move(names)),
+      source_(source),
+      coordinates_(source.mesh().axes.size()),
+      buffers_(ports.begin(), ports.end()),
+      user_names_(plan.buffers.size()) {
+  buffers_.resize(plan.buffers.size());
+  for (const auto* side : {&function.inputs, &function.outputs}) {
+    for (const ir::Port& port : *side) {
+      const ir::Box shard = ir::Shard(port.type.shape, port.sharding, source.mesh());
+      for (int dim = 0; dim < port.type.rank(); ++dim) {
+        const std::string& size_name = port.type.shape[dim].name;
+        NoteExtent(shard[dim].count, size_name.empty() ? "size" : size_name);
+      }
+    }
+  }
+  for (const ir::Op& op : function.body.ops) {
+    for (ir::ValueId result : op.results) {
+      for (const ir::Dim& dim : function.type(result).shape) NoteExtent(dim.extent, "size");
+      std::string_view& name = user_names_[plan.places[result].buffer];
+      if (name.empty()) name = function[result].name;
+    }
+  }
+}
+
+void Variables::NoteExtent(const ir::Index& extent, std::string_view size_name) {
+  const ir::Atom* atom = extent.AsAtom();
+  if (atom == nullptr || atom->kind == ir::Atom::Kind::kVar) return;
+  extents_.try_emplace({atom->kind, atom->args}, Extent{absl::StrCat("local_", size_name)});
+}
+
+cuda::Integer Variables::Coordinate(int axis) {
+  std::string& name = coordinates_[axis];
+  if (name.empty()) {
+    name = names_.Claim(source_.mesh().axes[axis].name);
+    integers_.push_back(
+        cuda::Declare("const int", name, CallMethod("coordinate", {}, source_.UseAxis(axis))));
+  }
+  return {cuda::Name(name)};
+}
+
+std::optional<cuda::Integer> Variables::NameAtom(const ir::Atom& atom) {
+  if (atom.kind == ir::Atom::Kind::kVar) return Coordinate(atom.var.id);
+  const auto known = extents_.find(AtomKey{atom.kind, atom.args});
+  if (known == extents_.end()) return std::nullopt;
+  Extent& extent = known->second;
+  if (!extent.variable) {
+    const auto copy = std::make_shared<ir::Atom>(atom);
+    const cuda::Integer value = HostIndex(ir::Index(ir::Term{1, copy}), [&](const ir::Atom& part) {
+      return &part == copy.get() ? std::nullopt : NameAtom(part);
+    });
+    const std::string name = names_.Claim(extent.wish);
+    integers_.push_back(cuda::Declare(absl::StrCat("const ", value.type()), name, value.expr));
+    extent.variable = {cuda::Name(name), value.wide};
+  }
+  return extent.variable;
+}
+
+Expr Variables::Integer(const ir::Index& index) {
+  return HostIndex(index, [&](const ir::Atom& atom) { return NameAtom(atom); }).expr;
+}
+
+void Variables::DeclareTemporary(int buffer, const Expr& type, std::string_view wish,
+                                 std::string comment) {
+  buffers_[buffer] = names_.Claim(wish);
+  const Expr address = CallMethod("temporary", {type}, cuda::Int(plan_.buffers[buffer].offset));
+  temporaries_.push_back(cuda::Declare("auto*", buffers_[buffer], address, std::move(comment)));
+}
+
+void Variables::Define(ir::ValueId value, std::string_view name) {
+  const int buffer = plan_.places[value].buffer;
+  if (!buffers_[buffer].empty()) return;
+  const ir::TensorType& type = function_.type(plan_.buffers[buffer].value.value_or(value));
+  DeclareTemporary(buffer, source_.UseType(type.dtype),
+                   user_names_[buffer].empty() ? name : user_names_[buffer], ir::Describe(type));
+}
+
+const std::string& Variables::NameOf(ir::ValueId value) const {
+  return buffers_[plan_.places[value].buffer];
+}
+
+Expr Variables::Pointer(ir::ValueId value, const ir::Index& offset) {
+  const Expr start = cuda::Name(NameOf(value));
+  const ir::Index total = plan_.places[value].offset + offset;
+  return total == 0 ? start : start + Integer(total);
+}
+
+Expr Variables::Staging(int op) {
+  const std::optional<int> buffer = plan_.staging[op];
+  if (!buffer) return cuda::Argument("staging", cuda::Name("nullptr"));
+  DeclareTemporary(*buffer, cuda::Name("char"), "staging",
+                   DescribeBytes(plan_.buffers[*buffer].bytes));
+  return cuda::Name(buffers_[*buffer]);
+}
+
+}  // namespace tdsl::backend

@@ -1,0 +1,115 @@
+#include "driver/explain.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "backend/describe.h"
+#include "driver/explain_report.h"
+#include "fmt/format.h"
+#include "nlohmann/json.hpp"
+
+namespace tdsl::driver {
+
+using Json = nlohmann::ordered_json;
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Value, line, name, type, reason)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Launch, step, line, name, skeleton,
+                                                  results, reason, dram_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Collective, step, line, kind, group,
+                                                  result, reason, bytes_sent)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Temporary, line, name, offset, bytes,
+                                                  first_step, last_step)
+
+namespace {
+
+using backend::DescribeBytes;
+using Row = std::vector<std::string>;
+
+// Aligned columns under a heading, with a row for each item.
+template <typename Items, typename ToRow>
+std::string Table(std::string_view heading, const Items& items, ToRow to_row) {
+  std::vector<Row> rows;
+  std::vector<size_t> widths;
+  for (const auto& item : items) {
+    const Row& row = rows.emplace_back(to_row(item));
+    widths.resize(row.size());
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text = absl::StrCat("\n", heading, rows.empty() ? "\n  none\n" : "\n");
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) line += fmt::format("  {:{}}", row[i], widths[i]);
+    absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
+  }
+  return text;
+}
+
+std::string Title(const ExplainedProgram& program) {
+  const int64_t devices = program.mesh.Size();
+  if (devices == 1) return fmt::format("{} on one device\n", program.fused.name);
+  return fmt::format("{} on {} devices: {}\n", program.fused.name, devices,
+                     backend::DescribeMesh(program.mesh));
+}
+
+}  // namespace
+
+std::string ExplainAsText(const ExplainedProgram& program) {
+  const Report report = BuildReport(program);
+  const auto step = [](int number) { return fmt::format("#{}", number); };
+  std::string text = Title(program);
+  text += Table("Shardings", report.values, [](const Report::Value& value) -> Row {
+    return {value.line, value.name, value.type, value.reason};
+  });
+  text += Table("Kernels", report.kernels, [&](const Report::Launch& launch) -> Row {
+    return {step(launch.step),
+            launch.line,
+            launch.name,
+            launch.results,
+            "moves " + DescribeBytes(launch.dram_bytes),
+            launch.reason};
+  });
+  text += Table("Collectives", report.collectives, [&](const Report::Collective& call) -> Row {
+    return {step(call.step),
+            call.line,
+            absl::StrCat(call.kind, " over ", call.group),
+            call.result,
+            "sends " + DescribeBytes(call.bytes_sent),
+            call.reason};
+  });
+  text += Table("Memory", report.temporaries, [&](const Report::Temporary& buffer) -> Row {
+    return {buffer.line, buffer.name, DescribeBytes(buffer.bytes),
+            "at " + DescribeBytes(buffer.offset),
+            absl::StrCat("live from ", step(buffer.first_step), " to ", step(buffer.last_step))};
+  });
+  const Cost& total = report.total;
+  const Row totals[] = {
+      {"launches", absl::StrCat(total.launches)},
+      {"collectives", absl::StrCat(total.collectives)},
+      {"sent", DescribeBytes(total.bytes_sent)},
+      {"read and written", absl::StrCat(DescribeBytes(total.dram_bytes), ", against a floor of ",
+                                        DescribeBytes(total.dram_floor_bytes))},
+      {"temporaries", DescribeBytes(report.temp_bytes)}};
+  return text + Table("One call, on the busiest device", totals, std::identity());
+}
+
+std::string ExplainAsJson(const ExplainedProgram& program) {
+  const Report report = BuildReport(program);
+  const Json json = {{"entry", program.fused.name},
+                     {"devices", program.mesh.Size()},
+                     {"launches", report.total.launches},
+                     {"collectives", report.total.collectives},
+                     {"bytes_sent", report.total.bytes_sent},
+                     {"dram_bytes", report.total.dram_bytes},
+                     {"dram_floor_bytes", report.total.dram_floor_bytes},
+                     {"temp_bytes", report.temp_bytes},
+                     {"shardings", report.values},
+                     {"kernels", report.kernels},
+                     {"communication", report.collectives},
+                     {"temporaries", report.temporaries}};
+  // A file's name need not be UTF-8.
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace tdsl::driver

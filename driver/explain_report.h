@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "driver/explain.h"
+#include "driver/explain_costs.h"
+
+namespace tdsl::driver {
+
+// What `tdsl explain` says, in whichever form. A `line` reads "mlp.tdsl:14".
+struct Report {
+  struct Value {
+    std::string line, name, type, reason;
+  };
+  // Steps are numbered from 1, kernels and collectives together, in the order in which they run.
+  struct Launch {
+    int step;
+    std::string line, name, skeleton, results, reason;
+    int64_t dram_bytes;
+  };
+  struct Collective {
+    int step;
+    std::string line, kind, group, result, reason;
+    int64_t bytes_sent;
+  };
+  struct Temporary {
+    std::string line, name;
+    int64_t offset, bytes;
+    int first_step, last_step;
+  };
+
+  std::vector<Value> values;
+  std::vector<Launch> kernels;
+  std::vector<Collective> collectives;
+  std::vector<Temporary> temporaries;
+  Cost total;
+  int64_t temp_bytes;
+};
+
+Report BuildReport(const ExplainedProgram& program);
+
+}  // namespace tdsl::driver
