@@ -1,0 +1,120 @@
+#include "ir/body.h"
+
+#include "ir/scalar_eval.h"
+
+namespace tdsl::ir {
+namespace {
+
+// Whether `to` has every value of `from`.
+bool Holds(DType to, DType from) {
+  if (from == DType::kBool) return true;
+  if (IsFloat(from) != IsFloat(to) || SizeOf(to) <= SizeOf(from)) return false;
+  return !(IsSignedInteger(from) && IsUnsignedInteger(to));
+}
+
+}  // namespace
+
+const Apply* Node::AsApply(ScalarOp op) const {
+  const Apply* apply = As<Apply>();
+  return apply != nullptr && apply->op == op ? apply : nullptr;
+}
+
+NodeId BodyBuilder::Add(Node node) {
+  if (const Index* index = node.As<Index>(); index != nullptr && index->IsConstant()) {
+    return Constant(node.dtype,
+                    Convert(Scalar::Integer(index->constant()), DType::kI64, node.dtype));
+  }
+  if (const Apply* apply = node.As<Apply>()) {
+    if (const std::optional<NodeId> simpler = Simplify(*apply, node.dtype)) return *simpler;
+  }
+  const auto [entry, is_new] = known_.try_emplace(node, static_cast<NodeId>(nodes_.size()));
+  if (is_new) nodes_.push_back(std::move(node));
+  return entry->second;
+}
+
+NodeId BodyBuilder::Number(DType dtype, double value) {
+  return Constant(dtype, Convert(Scalar::Float(value), DType::kF64, dtype));
+}
+
+NodeId BodyBuilder::Call(ScalarOp op, absl::InlinedVector<NodeId, 3> args) {
+  const DType dtype = Info(op).gives == Gives::kBool ? DType::kBool : nodes_[args.back()].dtype;
+  return Add({dtype, Apply{op, std::move(args)}});
+}
+
+// Bit for bit, so 0.0 is not -0.0.
+bool BodyBuilder::IsNumber(NodeId id, double value) const {
+  const Scalar* constant = nodes_[id].As<Scalar>();
+  return constant != nullptr &&
+         *constant == Convert(Scalar::Float(value), DType::kF64, nodes_[id].dtype);
+}
+
+std::optional<NodeId> BodyBuilder::Simplify(const Apply& apply, DType dtype) {
+  absl::InlinedVector<Scalar, 3> constants;
+  for (NodeId arg : apply.args) {
+    if (const Scalar* constant = nodes_[arg].As<Scalar>()) constants.push_back(*constant);
+  }
+  const NodeId a = apply.args.front();
+  const NodeId b = apply.args.back();
+  if (constants.size() == apply.args.size()) {
+    return Constant(dtype, Evaluate(apply.op, dtype, nodes_[b].dtype, constants));
+  }
+  switch (apply.op) {
+    case ScalarOp::kAdd:  // Adding 0.0 would turn -0.0 into 0.0.
+      if (IsNumber(a, -0.0)) return b;
+      if (IsNumber(b, -0.0)) return a;
+      break;
+    case ScalarOp::kSubtract:
+      if (IsNumber(b, 0.0)) return a;
+      break;
+    case ScalarOp::kMultiply:
+      if (IsNumber(a, 1)) return b;
+      if (IsNumber(b, 1)) return a;
+      break;
+    case ScalarOp::kDivide:
+      if (IsNumber(b, 1)) return a;
+      break;
+    case ScalarOp::kPow:
+      if (IsNumber(b, 1)) return a;
+      if (IsNumber(b, 2)) return Call(ScalarOp::kMultiply, {a, a});
+      break;
+    case ScalarOp::kWhere:
+      if (IsNumber(a, 1) || apply.args[1] == b) return apply.args[1];
+      if (IsNumber(a, 0)) return b;
+      break;
+    case ScalarOp::kCast:
+      if (nodes_[a].dtype == dtype) return a;
+      if (const Apply* inner = nodes_[a].AsApply(ScalarOp::kCast)) {
+        const NodeId source = inner->args[0];
+        if (nodes_[source].dtype == dtype && Holds(nodes_[a].dtype, dtype)) return source;
+      }
+      break;
+    default:
+      break;
+  }
+  return std::nullopt;
+}
+
+Body BodyBuilder::Finish(std::span<const NodeId> yields) const {
+  std::vector<bool> live(nodes_.size());
+  for (NodeId yield : yields) live[yield] = true;
+  for (NodeId id = static_cast<NodeId>(nodes_.size()) - 1; id >= 0; --id) {
+    const Apply* apply = nodes_[id].As<Apply>();
+    if (!live[id] || apply == nullptr) continue;
+    for (NodeId arg : apply->args) live[arg] = true;
+  }
+
+  Body body;
+  std::vector<NodeId> renumbered(nodes_.size());
+  for (NodeId id = 0; id < nodes_.size(); ++id) {
+    if (!live[id]) continue;
+    renumbered[id] = static_cast<NodeId>(body.nodes.size());
+    Node& node = body.nodes.emplace_back(nodes_[id]);
+    if (auto* apply = std::get_if<Apply>(&node.what)) {
+      for (NodeId& arg : apply->args) arg = renumbered[arg];
+    }
+  }
+  for (NodeId yield : yields) body.yields.push_back(renumbered[yield]);
+  return body;
+}
+
+}  // namespace tdsl::ir

@@ -1,0 +1,34 @@
+#include "ir/reducer.h"
+
+#include <array>
+
+namespace tdsl::ir {
+namespace {
+
+struct Row {
+  std::string_view name;
+  int arity;
+};
+
+// In the order of Reducer.
+constexpr auto kRows = std::to_array<Row>({{"sum", 1},
+                                           {"prod", 1},
+                                           {"max", 1},
+                                           {"min", 1},
+                                           {"argmax", 2},
+                                           {"argmin", 2},
+                                           {"moments", 3}});
+
+}  // namespace
+
+std::string_view Name(Reducer reducer) { return kRows[static_cast<int>(reducer)].name; }
+int Arity(Reducer reducer) { return kRows[static_cast<int>(reducer)].arity; }
+
+std::optional<Reducer> ReducerNamed(std::string_view name) {
+  for (int i = 0; i < kRows.size(); ++i) {
+    if (kRows[i].name == name) return static_cast<Reducer>(i);
+  }
+  return std::nullopt;
+}
+
+}  // namespace tdsl::ir

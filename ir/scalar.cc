@@ -1,0 +1,44 @@
+#include "ir/scalar.h"
+
+#include <array>
+
+namespace tdsl::ir {
+namespace {
+
+constexpr auto kRows = std::to_array<ScalarOpInfo>({
+#define TDSL_INFO(enumerator, name, arity, domain, gives, costly) \
+  {#name, arity, Domain::domain, Gives::gives, costly},
+    TDSL_SCALAR_OPS(TDSL_INFO)
+#undef TDSL_INFO
+});
+
+}  // namespace
+
+const ScalarOpInfo& Info(ScalarOp op) { return kRows[static_cast<int>(op)]; }
+
+std::optional<ScalarOp> ScalarOpNamed(std::string_view name) {
+  for (int i = 0; i < kRows.size(); ++i) {
+    if (kRows[i].name == name) return static_cast<ScalarOp>(i);
+  }
+  return std::nullopt;
+}
+
+bool Contains(Domain domain, DType type) {
+  switch (domain) {
+    case Domain::kAny:
+      return true;
+    case Domain::kNumber:
+      return type != DType::kBool;
+    case Domain::kFloat:
+      return IsFloat(type);
+    case Domain::kInteger:
+      return IsInteger(type);
+    case Domain::kBits:
+      return !IsFloat(type);
+    case Domain::kBool:
+      return type == DType::kBool;
+  }
+  return false;
+}
+
+}  // namespace tdsl::ir

@@ -1,0 +1,47 @@
+#include "ir/type.h"
+
+#include "fmt/format.h"
+#include "fmt/ranges.h"
+
+namespace tdsl::ir {
+
+Index TensorType::Elements() const {
+  Index count = 1;
+  for (const Dim& dim : shape) count = count * dim.extent;
+  return count;
+}
+
+int64_t TensorType::MaxElements() const {
+  Index count = 1;
+  for (const Dim& dim : shape) count = count * dim.extent.bound();
+  return count.constant();
+}
+
+Index TensorType::Offset(std::span<const Index> indices) const {
+  Index offset;
+  for (int d = 0; d < rank(); ++d) offset = offset * shape[d].extent + indices[d];
+  return offset;
+}
+
+std::string Describe(const TensorType& type) {
+  return Describe(type, Sharding::Replicated(type.rank()), Mesh{});
+}
+
+std::string Describe(const TensorType& type, const Sharding& sharding, const Mesh& mesh) {
+  std::vector<std::string> dims;
+  for (int d = 0; d < type.rank(); ++d) {
+    const auto& [extent, name] = type.shape[d];
+    dims.push_back(
+        name.empty() ? fmt::format("{}{}", extent.IsConstant() ? "" : "<=", extent.bound()) : name);
+    if (!sharding.dims[d].empty()) dims.back() += "@" + mesh.Describe(sharding.dims[d]);
+  }
+  std::string text(Name(type.dtype));
+  if (!dims.empty()) text += fmt::format("[{}]", fmt::join(dims, ", "));
+  if (!sharding.partial.empty()) {
+    text += fmt::format(", a partial {} over {}", Name(sharding.reducer),
+                        mesh.Describe(sharding.partial));
+  }
+  return text;
+}
+
+}  // namespace tdsl::ir
