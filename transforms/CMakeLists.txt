@@ -1,0 +1,1 @@
+tdsl_folder_library(tdsl_transforms tdsl_ir absl::btree)

@@ -1,0 +1,153 @@
+// Gathers computes into kernels, from the results backward. An op joins the kernels that read it if
+// they all can compute it; else it joins the first of them and is stored too; else it starts a
+// kernel.
+//
+//   m[i] = max(x[i, k] for k)                  fusion row [i] [k] {
+//   y[i, j] = exp(x[i, j] - m[i])       =>       m at (i, k); y at (i, k)
+//                                              }
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "ir/matmul.h"
+#include "transforms/fusion/group.h"
+#include "transforms/passes.h"
+#include "transforms/rewriter.h"
+
+namespace tdsl::transforms {
+namespace {
+
+using ir::Index;
+using ir::ValueId;
+
+// The most kernels that compute one value. It bounds the growth of the program.
+constexpr int kMaxCopies = 3;
+
+// The caller's result buffers are distinct from each other and from the arguments.
+void CopySharedResults(ir::Function& function) {
+  ir::ValueMap<std::optional<ValueId>> reshaped(function);
+  for (const ir::Op& op : function.body.ops) {
+    if (op.As<ir::Reshape>())
+      reshaped[op.results[0]] = reshaped[op.operands[0]].value_or(op.operands[0]);
+  }
+  absl::flat_hash_set<ValueId> taken(function.parameters.begin(), function.parameters.end());
+  ir::Builder builder(function);
+  builder.set_origin({function.location});
+  for (ValueId& result : function.body.results) {
+    if (taken.insert(reshaped[result].value_or(result)).second) continue;
+    ir::ComputeBuilder copy(function, function.type(result).shape);
+    result = builder.Map(copy, copy.Load(result, copy.space().vars()));
+  }
+}
+
+class Fuser {
+ public:
+  explicit Fuser(ir::Function& function)
+      : function_(function),
+        ops_(std::exchange(function.body.ops, {})),
+        readers_(function),
+        groups_(ops_.size()) {}
+
+  void Run(const ir::ValueMap<int>& uses) {
+    const int count = static_cast<int>(ops_.size());
+    for (ValueId result : function_.body.results) readers_[result].push_back({count});
+    for (int step = count - 1; step >= 0; --step) {
+      if (ops_[step].As<ir::Compute>() && !AsMatmul(function_, ops_[step])) {
+        Place(step);
+        continue;
+      }
+      if (ops_[step].As<ir::Compute>()) groups_[step].emplace(function_, ops_[step]);
+      for (ValueId operand : ops_[step].operands) readers_[operand].push_back({step});
+    }
+    for (int step = 0; step < count; ++step) {
+      if (groups_[step]) {
+        function_.body.ops.push_back(groups_[step]->Build(function_, uses));
+      } else if (!ops_[step].As<ir::Compute>()) {
+        function_.body.ops.push_back(ops_[step]);
+      }
+    }
+  }
+
+ private:
+  // A kernel runs at the step of its last op.
+  struct Reader {
+    int step;
+    std::optional<std::vector<Index>> at;  // In the group's space. Absent if it needs memory.
+  };
+
+  // For each step that reads the results of `op`, the one place where it does, if there is only
+  // one.
+  absl::btree_map<int, std::optional<std::vector<Index>>> ReadersOf(const ir::Op& op) const {
+    absl::btree_map<int, std::optional<std::vector<Index>>> steps;
+    for (ValueId result : op.results) {
+      for (const auto& [step, at] : readers_[result]) {
+        const auto [entry, is_new] = steps.try_emplace(step, at);
+        if (entry->second != at) entry->second.reset();
+      }
+    }
+    return steps;
+  }
+
+  // Whether computing `op` again reads hardly more than loading its result would.
+  bool IsCheapToRepeat(const ir::Op& op) const {
+    int64_t bytes_read = 0;
+    for (ValueId operand : op.operands) bytes_read += function_.type(operand).MaxBytes();
+    const int64_t bytes_written = function_.type(op.results[0]).MaxBytes();
+    return !op.As<ir::Compute>()->reducer && bytes_read <= bytes_written + bytes_written / 4;
+  }
+
+  void Place(int step) {
+    const ir::Op& op = ops_[step];
+    const auto readers = ReadersOf(op);
+    const auto takes = [&](const auto& reader, bool stored) {
+      return reader.second && groups_[reader.first]->CanTake(op, *reader.second, stored);
+    };
+    const bool may_stay_on_chip =
+        readers.size() <= (IsCheapToRepeat(op) ? kMaxCopies : 1) &&
+        absl::c_all_of(readers, [&](const auto& reader) { return takes(reader, false); });
+    if (may_stay_on_chip) {
+      for (const auto& [reader, at] : readers) {
+        groups_[reader]->Take(op, *at, false);
+        NoteReads(op, reader);
+      }
+    } else if (const auto& first = *readers.begin(); takes(first, true)) {
+      groups_[first.first]->Take(op, *first.second, true);
+      NoteReads(op, first.first);
+    } else {
+      groups_[step].emplace(function_, op);
+      NoteReads(op, step);
+    }
+  }
+
+  // `op` has just joined the group at `step`.
+  void NoteReads(const ir::Op& op, int step) {
+    for (const ir::Node& node : op.As<ir::Compute>()->body.nodes) {
+      if (const auto* read = node.As<ir::Read>()) {
+        readers_[op.operands[read->operand]].push_back(
+            {step, SubstituteAxes(read->indices, groups_[step]->last_position())});
+      }
+    }
+  }
+
+  ir::Function& function_;
+  std::vector<ir::Op> ops_;
+  ir::ValueMap<std::vector<Reader>> readers_;
+  std::vector<std::optional<Group>> groups_;  // By step.
+};
+
+}  // namespace
+
+void Fuse(ir::Module& module) {
+  for (ir::Function& function : module.functions) {
+    CopySharedResults(function);
+    const ir::ValueMap<int> uses = CountUses(function);
+    Fuser(function).Run(uses);
+  }
+}
+
+}  // namespace tdsl::transforms

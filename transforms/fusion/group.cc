@@ -1,0 +1,176 @@
+#include "transforms/fusion/group.h"
+
+#include <ranges>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_map.h"
+#include "transforms/fusion/skeleton.h"
+#include "transforms/substitute.h"
+
+namespace tdsl::transforms {
+namespace {
+
+using ir::Index;
+using ir::ScalarOp;
+using ir::ValueId;
+using Skeleton = ir::Fusion::Skeleton;
+
+// These bound a kernel's registers, shared memory and compile time.
+constexpr int kMaxNodes = 1024;
+constexpr int kMaxTensors = 48;
+constexpr int kMaxReductions = 6;
+
+// Below this many points, a launch costs more than any work that it would save.
+constexpr int64_t kSmallKernel = 1 << 18;
+
+bool IsCostly(const ir::Node& node) {
+  const auto* apply = node.As<ir::Apply>();
+  return apply != nullptr && Info(apply->op).costly;
+}
+
+}  // namespace
+
+Group::Group(const ir::Function& function, const ir::Op& root) : function_(&function) {
+  if (SkeletonFor(function, root) == Skeleton::kMatmul) {
+    skeleton_ = Skeleton::kMatmul;
+    members_.push_back({&root, {}, true});
+    return;
+  }
+  const ir::Space& space = root.As<ir::Compute>()->space;
+  std::vector<Index> at;
+  for (int axis = 0; axis < space.parallel; ++axis) at.push_back(AddAxis(space.axes[axis], at));
+  Take(root, std::move(at), true);
+}
+
+Index Group::AddAxis(const ir::Axis& axis, const std::vector<Index>& position) {
+  if (axis.dim.extent == 1) return 0;
+  space_.axes.push_back({{axis.dim.extent.SubstituteAxes(position), axis.dim.name}, axis.name});
+  return space_.var(space_.size() - 1);
+}
+
+std::optional<std::vector<int>> Group::AxesBeside(const ir::Space& space,
+                                                  const std::vector<Index>& at) const {
+  std::vector<bool> taken(space_.size());
+  for (int d = 0; d < at.size(); ++d) {
+    if (space.extent(d) == 1 && at[d] == 0) continue;
+    const std::optional<int> axis = at[d].AsAxis();
+    if (!axis || taken[*axis] || space_.extent(*axis) != space.extent(d)) return std::nullopt;
+    taken[*axis] = true;
+  }
+  std::vector<int> rest;
+  for (int axis = 0; axis < space_.size(); ++axis) {
+    if (!taken[axis]) rest.push_back(axis);
+  }
+  return rest;
+}
+
+bool Group::CanReduce(const ir::Op& op, const std::vector<Index>& at) const {
+  const ir::Space& space = op.As<ir::Compute>()->space;
+  const Skeleton skeleton = SkeletonFor(*function_, op);
+  const std::optional<std::vector<int>> rest = AxesBeside(space, at);
+  if (!rest || skeleton == Skeleton::kMatmul || reductions_ == kMaxReductions) return false;
+  if (reductions_ == 0 && rest->empty()) return true;  // The group so far is an epilogue.
+  if (reductions_ > 0 && (skeleton != skeleton_ || *rest != reduced_)) return false;
+
+  std::vector<Index> wanted;
+  for (int axis = space.parallel; axis < space.size(); ++axis) {
+    if (space.extent(axis) != 1) wanted.push_back(space.extent(axis).SubstituteAxes(at));
+  }
+  return absl::c_equal(
+      *rest, wanted, [&](int axis, const Index& extent) { return space_.extent(axis) == extent; });
+}
+
+// Such as a table of sines that is broadcast over a batch. What does not vary along the last axis
+// is computed once for many elements, and is cheap enough.
+bool Group::WouldRepeatCostlyWork(const ir::Op& op, const std::vector<Index>& at) const {
+  const auto& [space, body, reducer, allow_tf32] = *op.As<ir::Compute>();
+  const int64_t points = MaxPoints(space_, 0, space_.size());
+  return points >= kSmallKernel && points / 2 >= MaxPoints(space, 0, space.size()) &&
+         absl::c_any_of(body.nodes, IsCostly) &&
+         absl::c_any_of(at, [&](const Index& index) { return index.UsesAxis(space_.size() - 1); });
+}
+
+bool Group::CanTake(const ir::Op& op, const std::vector<Index>& at, bool stored) const {
+  const ir::Compute& compute = *op.As<ir::Compute>();
+  if (nodes_ + compute.body.nodes.size() > kMaxNodes || !WithinBudget(at) ||
+      tensors_.size() + op.operands.size() > kMaxTensors) {
+    return false;
+  }
+  if (compute.reducer) return CanReduce(op, at);
+  if (!stored) return !WouldRepeatCostlyWork(op, at);
+  const std::optional<std::vector<int>> rest = AxesBeside(compute.space, at);
+  return rest && (rest->empty() || *rest == reduced_);
+}
+
+void Group::Take(const ir::Op& op, std::vector<Index> at, bool stored) {
+  const auto& [space, body, reducer, allow_tf32] = *op.As<ir::Compute>();
+  if (reducer) {
+    const std::vector<int> rest = *AxesBeside(space, at);
+    auto next = rest.begin();
+    reduced_.clear();
+    for (int axis = space.parallel; axis < space.size(); ++axis) {
+      const bool exists = space.extent(axis) != 1 && next != rest.end();
+      at.push_back(exists ? space_.var(*next++) : AddAxis(space.axes[axis], at));
+      if (const std::optional<int> own = at.back().AsAxis()) reduced_.push_back(*own);
+    }
+    skeleton_ = SkeletonFor(*function_, op);
+    ++reductions_;
+  }
+  for (ValueId result : op.results) {
+    if (stored) {
+      tensors_.insert(result);
+    } else {
+      tensors_.erase(result);
+    }
+  }
+  tensors_.insert(op.operands.begin(), op.operands.end());
+  nodes_ += static_cast<int>(body.nodes.size());
+  members_.push_back({&op, std::move(at), stored});
+}
+
+ir::Fusion Group::Describe() const {
+  ir::Fusion fusion{skeleton_};
+  if (skeleton_ == Skeleton::kMatmul) return fusion;
+  std::vector<int> order;
+  for (int axis = 0; axis < space_.size(); ++axis) {
+    if (!absl::c_linear_search(reduced_, axis)) order.push_back(axis);
+  }
+  fusion.space.parallel = static_cast<int>(order.size());
+  order.insert(order.end(), reduced_.begin(), reduced_.end());
+
+  std::vector<Index> renumbered(order.size());
+  for (int axis : order) {
+    ir::Axis& copy = fusion.space.axes.emplace_back(space_.axes[axis]);
+    copy.dim.extent = copy.dim.extent.SubstituteAxes(renumbered);
+    renumbered[axis] = fusion.space.var(fusion.space.size() - 1);
+  }
+  for (const Member& member : std::views::reverse(members_)) {
+    fusion.positions.push_back(SubstituteAxes(member.position, renumbered));
+  }
+  return fusion;
+}
+
+ir::Op Group::Build(ir::Function& function, const ir::ValueMap<int>& uses) const {
+  ir::Op fusion{.kind = Describe(), .origin = members_.front().op->origin};
+  ir::Block& region = fusion.regions.emplace_back();
+  absl::flat_hash_map<ValueId, ValueId> inside;
+  for (const Member& member : std::views::reverse(members_)) {
+    ir::Op& op = region.ops.emplace_back(*member.op);
+    for (ValueId& operand : op.operands) {
+      const auto [entry, is_new] = inside.try_emplace(operand, operand);
+      if (is_new) fusion.operands.push_back(operand);
+      operand = entry->second;
+    }
+    for (ValueId& result : op.results) {
+      const bool stored = member.stored && uses[result] > 0;
+      if (stored) region.results.push_back(result);
+      const ValueId original = result;
+      result = inside[original] = stored ? original : function.AddValue(function[original]);
+    }
+  }
+  fusion.results = region.results;
+  return fusion;
+}
+
+}  // namespace tdsl::transforms

@@ -1,0 +1,152 @@
+// Copies the operands or the result of a contraction where the library cannot take them as they
+// lie, choosing the fewest bytes. The copies fuse with their neighbours like any other compute.
+//
+//   s[b, h, i, j] = sum(q[b, i, h, d] * k[b, h, j, d])     b and h have no single stride in q
+//   =>
+//   p[b, h, i, d] = q[b, i, h, d]
+//   s[b, h, i, j] = sum(p[b, h, i, d] * k[b, h, j, d])
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "ir/matmul.h"
+#include "transforms/passes.h"
+#include "transforms/rewriter.h"
+
+namespace tdsl::transforms {
+namespace {
+
+using ir::Index;
+using ir::ValueId;
+
+// Which of the three tensors to copy.
+enum Copy : uint8_t { kA = 1, kB = 2, kResult = 4, kAll = 7 };
+
+std::vector<int> Join(std::initializer_list<std::vector<int>> lists) {
+  std::vector<int> all;
+  for (const std::vector<int>& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+// One choice of copies, as ops that are not yet in the function.
+class Layout {
+ public:
+  Layout(ir::Function& function, const ir::Op& op, const ir::Contraction& roles, int copies)
+      : function_(function), op_(op), compute_(*op.As<ir::Compute>()) {
+    // Axes of extent 1 drop out.
+    std::vector<int> parallel = Join({roles.batch, roles.m, roles.n});
+    if ((copies & kResult) == 0) {
+      parallel.resize(compute_.space.parallel);
+      std::iota(parallel.begin(), parallel.end(), 0);
+    }
+    ir::ComputeBuilder product(function);
+    std::vector<Index> point = AddAxes(product, parallel);
+    for (int axis : roles.k) {
+      const ir::Axis& old = compute_.space.axes[axis];
+      point[axis] = product.AddReducedAxis(old.dim, old.name);
+    }
+
+    const ir::DType accumulator = compute_.body.nodes[compute_.body.yields[0]].dtype;
+    const auto factor = [&](ir::NodeId read, Copy which, const std::vector<int>& own) {
+      if ((copies & which) == 0) return product.Cast(Load(product, read, point), accumulator);
+      const std::vector<int> order = IsAdjacent(read, own.back())
+                                         ? Join({roles.batch, roles.k, own})
+                                         : Join({roles.batch, own, roles.k});
+      return product.Cast(product.Load(Pack(read, order), Pick(point, order)), accumulator);
+    };
+    const ir::NodeId a = factor(roles.a, kA, roles.m);
+    const ir::NodeId b = factor(roles.b, kB, roles.n);
+    ir::Op matmul = op;
+    product.Rebuild(matmul, {{product.Call(ir::ScalarOp::kMultiply, {a, b})}});
+    const ValueId result = op.results[0];
+    if ((copies & kResult) != 0) matmul.results = {NewCopyOf(result, product.space())};
+    is_valid_ = AsMatmul(function, matmul).has_value();
+    ops_.push_back(matmul);
+    if ((copies & kResult) == 0) return;
+
+    ir::ComputeBuilder unpack(function, function.type(result).shape);
+    Emit(unpack, unpack.Load(matmul.results[0], Pick(unpack.space().vars(), parallel)), result);
+  }
+
+  int64_t Cost() const { return is_valid_ ? bytes_copied_ : std::numeric_limits<int64_t>::max(); }
+  std::vector<ir::Op>& ops() { return ops_; }
+
+ private:
+  static std::vector<Index> Pick(const std::vector<Index>& point, const std::vector<int>& axes) {
+    std::vector<Index> picked;
+    picked.reserve(axes.size());
+    for (int axis : axes) picked.push_back(point[axis]);
+    return picked;
+  }
+
+  // Gives `builder` these axes of the contraction, and returns where they put all of its axes.
+  std::vector<Index> AddAxes(ir::ComputeBuilder& builder, const std::vector<int>& axes) const {
+    std::vector<Index> point(compute_.space.size());
+    for (int axis : axes) {
+      const ir::Axis& old = compute_.space.axes[axis];
+      point[axis] = builder.AddParallelAxis(old.dim, old.name);
+    }
+    return point;
+  }
+
+  const ir::Read& ReadAt(ir::NodeId id) const { return *compute_.body.nodes[id].As<ir::Read>(); }
+
+  bool IsAdjacent(ir::NodeId id, int axis) const {
+    const auto& [operand, indices] = ReadAt(id);
+    return StrideAlong(function_.type(op_.operands[operand]).Offset(indices), axis) == Index(1);
+  }
+
+  ir::NodeId Load(ir::ComputeBuilder& builder, ir::NodeId id,
+                  const std::vector<Index>& point) const {
+    const auto& [operand, indices] = ReadAt(id);
+    return builder.Load(op_.operands[operand], SubstituteAxes(indices, point));
+  }
+
+  ValueId NewCopyOf(ValueId original, const ir::Space& space) {
+    const ValueId copy = function_.AddValue(
+        {{function_.type(original).dtype, space.ParallelShape()}, function_[original].name});
+    bytes_copied_ += function_.type(copy).MaxBytes();
+    return copy;
+  }
+
+  ValueId Pack(ir::NodeId read, const std::vector<int>& order) {
+    ir::ComputeBuilder pack(function_);
+    const ir::NodeId element = Load(pack, read, AddAxes(pack, order));
+    const ValueId packed = NewCopyOf(op_.operands[ReadAt(read).operand], pack.space());
+    Emit(pack, element, packed);
+    return packed;
+  }
+
+  void Emit(const ir::ComputeBuilder& move, ir::NodeId element, ValueId result) {
+    ir::Op& op = ops_.emplace_back(move.Build({{element}}));
+    op.results = {result};
+    op.origin = op_.origin;
+  }
+
+  ir::Function& function_;
+  const ir::Op& op_;
+  const ir::Compute& compute_;
+  std::vector<ir::Op> ops_;
+  int64_t bytes_copied_ = 0;
+  bool is_valid_ = false;
+};
+
+}  // namespace
+
+void LayOutMatmuls(ir::Module& module) {
+  for (ir::Function& function : module.functions) {
+    Rewriter::Run(function, [&](Rewriter& rewriter, ir::Op& op) {
+      const std::optional<ir::Contraction> roles = AsContraction(function, op);
+      if (!roles || AsMatmul(function, op)) return rewriter.Keep(op);
+      std::vector<Layout> layouts;
+      for (int copies = 1; copies <= kAll; ++copies)
+        layouts.emplace_back(function, op, *roles, copies);
+      for (ir::Op& step : std::ranges::min_element(layouts, {}, &Layout::Cost)->ops()) {
+        rewriter.Keep(step);
+      }
+    });
+  }
+}
+
+}  // namespace tdsl::transforms

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/box.h"
+#include "transforms/partition/transfer.h"
+#include "transforms/sharding/rule.h"
+
+namespace tdsl::transforms {
+
+// For each access of `rule`, the region of its operand that a device reads when it runs the
+// `points` of the space. Reads at small fixed distances, such as a stencil's, get one region
+// between them.
+std::vector<Region> RegionsRead(const ir::Function& function, const Rule& rule,
+                                const Region& points);
+
+}  // namespace tdsl::transforms

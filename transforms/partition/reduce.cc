@@ -1,0 +1,145 @@
+#include "transforms/partition/reduce.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "fmt/format.h"
+
+namespace tdsl::transforms {
+namespace {
+
+using ir::DType;
+using ir::MeshAxes;
+using ir::Reducer;
+using ir::ValueId;
+using Kind = ir::Collective::Kind;
+
+class Combiner {
+ public:
+  Combiner(ir::Builder& builder, const ir::Mesh& mesh, Partial partial, const Subject& subject)
+      : builder_(builder),
+        mesh_(mesh),
+        transfers_(builder, mesh),
+        partial_(std::move(partial)),
+        subject_(subject) {}
+
+  Partial Run(const Region& need) {
+    const bool nccl_has_reducer = partial_.values.size() == 1;
+    for (int d = 0; d < need.axes.size(); ++d) {
+      const MeshAxes group = AxesToScatter(need, d);
+      if (group.empty()) continue;
+      Split axes = partial_.region.axes;
+      axes[d].insert(axes[d].end(), group.begin(), group.end());
+      const Region scattered = Region::Of(subject_.shape, axes, mesh_);
+      if (nccl_has_reducer && transfers_.IsEvenShard(scattered, d, subject_.shape)) {
+        CallNccl(Kind::kReduceScatter, transfers_.Stack(partial_.values[0], d, mesh_.Size(group)),
+                 group);
+      } else {
+        CollectAndReduce(group, scattered);
+      }
+      partial_.region = scattered;
+      MeshAxes& rest = partial_.axes;
+      for (int axis : group) rest.erase(absl::c_find(rest, axis));
+    }
+    if (partial_.axes.empty()) return partial_;
+    if (nccl_has_reducer) {
+      CallNccl(Kind::kAllReduce, partial_.values[0], partial_.axes);
+    } else {
+      CollectAndReduce(partial_.axes, partial_.region);
+    }
+    partial_.axes.clear();
+    return partial_;
+  }
+
+ private:
+  // The partial axes over which `need` splits dimension `d` further.
+  MeshAxes AxesToScatter(const Region& need, int d) const {
+    const MeshAxes& have = partial_.region.axes[d];
+    const auto [unmatched, added] = absl::c_mismatch(have, need.axes[d]);
+    if (unmatched != have.end()) return {};
+    return MeshAxes(added, std::find_if_not(added, need.axes[d].end(), [&](int axis) {
+                      return absl::c_linear_search(partial_.axes, axis);
+                    }));
+  }
+
+  std::string Reason(const MeshAxes& group) const {
+    return fmt::format("{} is a partial {} over {}, and {} needs its total", subject_.name,
+                       Name(partial_.reducer), mesh_.Describe(group), subject_.user);
+  }
+
+  // NCCL has no bool and no 16-bit integers, and its max and min drop NaN.
+  ValueId Encode(ValueId value) {
+    const DType dtype = builder_.function().type(value).dtype;
+    if (dtype == DType::kBool) return builder_.Convert(value, DType::kU8);
+    if (IsInteger(dtype)) return SizeOf(dtype) == 2 ? builder_.Convert(value, DType::kI32) : value;
+    if (partial_.reducer != Reducer::kMax && partial_.reducer != Reducer::kMin) return value;
+    return builder_.Convert(
+        builder_.Convert(value, AccumulatorFor(dtype)),
+        dtype == DType::kF64 ? DType::kI64 : DType::kI32,
+        partial_.reducer == Reducer::kMax ? ir::ScalarOp::kMaxKey : ir::ScalarOp::kMinKey);
+  }
+
+  ValueId Decode(ValueId value, DType dtype) {
+    if (IsFloat(dtype) && !IsFloat(builder_.function().type(value).dtype)) {
+      value = builder_.Convert(value, AccumulatorFor(dtype), ir::ScalarOp::kFromKey);
+    }
+    return builder_.Convert(value, dtype);
+  }
+
+  void CallNccl(Kind kind, ValueId value, const MeshAxes& group) {
+    const DType dtype = builder_.function().type(value).dtype;
+    value = Encode(value);
+    ir::TensorType type = builder_.function().type(value);
+    if (kind == Kind::kReduceScatter) type.shape.erase(type.shape.begin());
+    const ir::Collective call{kind, group, partial_.reducer, Reason(group)};
+    partial_.values[0] = Decode(builder_.Add({call, {value}}, type), dtype);
+  }
+
+  // The shares are a tensor with one more dimension, split over `group`. Each device fetches its
+  // `target` of all of them, and reduces those in order.
+  void CollectAndReduce(const MeshAxes& group, const Region& target) {
+    const int64_t n = mesh_.Size(group);
+    ir::Shape whole = subject_.shape;
+    whole.insert(whole.begin(), {n});
+    const auto stacked = [&](Region region, const MeshAxes& axes) {
+      region.box.insert(region.box.begin(), Shard(n, axes, mesh_));
+      region.axes.insert(region.axes.begin(), axes);
+      return region;
+    };
+
+    ir::ComputeBuilder compute(builder_.function());
+    std::vector<ir::Index> indices = {0};
+    for (const ir::Interval& interval : target.box) {
+      indices.push_back(compute.AddParallelAxis({interval.count}));
+    }
+    indices[0] = compute.AddReducedAxis({n}, "rank");
+    std::vector<ir::NodeId> yields;
+    std::vector<DType> dtypes;
+    for (ValueId value : partial_.values) {
+      ir::TensorType type = builder_.function().type(value);
+      type.shape.insert(type.shape.begin(), {1});
+      const Held share{builder_.Reshape(value, type.shape), stacked(partial_.region, group)};
+      const Held all = transfers_.Move(share, stacked(target, {}), whole, Reason(group));
+      yields.push_back(compute.Cast(compute.Load(all.value, indices), AccumulatorFor(type.dtype)));
+      dtypes.push_back(type.dtype);
+    }
+    partial_.values = builder_.Reduce(compute, partial_.reducer, yields, dtypes);
+  }
+
+  ir::Builder& builder_;
+  const ir::Mesh& mesh_;
+  Transfers transfers_;
+  Partial partial_;
+  const Subject& subject_;
+};
+
+}  // namespace
+
+Partial CombineShares(ir::Builder& builder, const ir::Mesh& mesh, Partial partial,
+                      const Region& need, const Subject& subject) {
+  return Combiner(builder, mesh, std::move(partial), subject).Run(need);
+}
+
+}  // namespace tdsl::transforms

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/builder.h"
+#include "transforms/partition/transfer.h"
+
+namespace tdsl::transforms {
+
+// The results of one reduction, of which each device along `axes` holds a share.
+struct Partial {
+  std::vector<ir::ValueId> values;  // One for each element of the reducer's tuple.
+  Region region;
+  ir::MeshAxes axes;
+  ir::Reducer reducer;
+};
+
+// Combines the shares. The result has no `axes` left. It is scattered over them as far as that
+// brings it nearer to `need`, which halves the bytes sent.
+Partial CombineShares(ir::Builder& builder, const ir::Mesh& mesh, Partial partial,
+                      const Region& need, const Subject& subject);
+
+}  // namespace tdsl::transforms

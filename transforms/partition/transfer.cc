@@ -1,0 +1,163 @@
+#include "transforms/partition/transfer.h"
+
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "fmt/format.h"
+
+namespace tdsl::transforms {
+namespace {
+
+using ir::Index;
+using ir::MeshAxes;
+using ir::ValueId;
+
+MeshAxes Concatenate(const Split& lists) {
+  MeshAxes all;
+  for (const MeshAxes& axes : lists) all.insert(all.end(), axes.begin(), axes.end());
+  return all;
+}
+
+bool MovesWith(const ir::Interval& interval, const MeshAxes& group) {
+  MeshAxes used;
+  CollectMeshAxes(interval.begin, used);
+  CollectMeshAxes(interval.count, used);
+  return absl::c_find_first_of(used, group) != used.end();
+}
+
+std::string Reason(const Region& have, const Region& need, const Subject& subject,
+                   const ir::Mesh& mesh) {
+  int d = 0;
+  while (Covers(have.box[d], need.box[d])) ++d;
+  const ir::Dim& dim = subject.shape[d];
+  const std::string along = dim.name.empty() ? fmt::format("dimension {}", d) : dim.name;
+  std::string wanted = "parts that other devices hold";
+  if (need.box[d] == ir::Interval{0, dim.extent}) {
+    wanted = "all of " + along;
+  } else if (need.box[d] == Shard(dim.extent, need.axes[d], mesh)) {
+    wanted = "it split over " + mesh.Describe(need.axes[d]);
+  }
+  return fmt::format("{} is split over {} along {}, but {} needs {}", subject.name,
+                     mesh.Describe(have.axes[d]), along, subject.user, wanted);
+}
+
+}  // namespace
+
+Region Region::Of(const ir::Shape& whole, const Split& axes, const ir::Mesh& mesh) {
+  return {Shard(whole, {axes}, mesh), axes};
+}
+
+bool Covers(const Region& outer, const Region& inner) {
+  return absl::c_equal(outer.box, inner.box, ir::Covers);
+}
+
+bool Transfers::IsEvenShard(const Region& region, int dim, const ir::Shape& whole) const {
+  return region.box[dim].count.IsConstant() &&
+         region.box[dim] == Shard(whole[dim].extent, region.axes[dim], mesh_);
+}
+
+Held Transfers::Narrow(const Held& from, const Region& need) {
+  if (from.region.box == need.box) return {from.value, need};
+  ir::Box part = need.box;
+  for (int d = 0; d < part.size(); ++d) {
+    const ir::Interval& held = from.region.box[d];
+    part[d] = {FloorDiv(part[d].begin - held.begin, held.step), part[d].count,
+               part[d].step / held.step};
+  }
+  return {builder_.Slice(from.value, part), need};
+}
+
+ValueId Transfers::Stack(ValueId value, int dim, int64_t parts) {
+  ir::Shape shape = builder_.function().type(value).shape;
+  const Index chunk = FloorDiv(shape[dim].extent, parts);
+  shape[dim] = {chunk};
+  shape.insert(shape.begin(), {parts});
+  ir::ComputeBuilder compute(builder_.function(), shape);
+  std::vector<Index> indices = compute.space().vars();
+  indices[dim + 1] = indices[0] * chunk + indices[dim + 1];
+  indices.erase(indices.begin());
+  return builder_.Map(compute, compute.Load(value, std::move(indices)));
+}
+
+// Lays the pieces of `stacked` side by side, along each dimension that has `gathered` axes.
+ValueId Transfers::Unstack(ValueId stacked, const Split& gathered) {
+  const ir::Shape pieces = builder_.function().type(stacked).shape;
+  ir::ComputeBuilder compute(builder_.function());
+  std::vector<Index> indices = {0};
+  for (int d = 0; d < gathered.size(); ++d) {
+    const ir::Dim& piece = pieces[d + 1];
+    const int64_t parts = mesh_.Size(gathered[d]);
+    const Index axis = compute.AddParallelAxis(parts == 1 ? piece : ir::Dim{piece.extent * parts});
+    if (parts > 1) indices[0] = indices[0] * parts + FloorDiv(axis, piece.extent);
+    indices.push_back(parts == 1 ? axis : Mod(axis, piece.extent));
+  }
+  return builder_.Map(compute, compute.Load(stacked, std::move(indices)));
+}
+
+// For each dimension the minor mesh axes that `need` drops, if all that devices lack is their
+// neighbours' equal shards along those axes.
+std::optional<Split> Transfers::AxesToGather(const Region& have, const Region& need,
+                                             const ir::Shape& whole) const {
+  Split gathered(whole.size());
+  for (int d = 0; d < whole.size(); ++d) {
+    if (Covers(have.box[d], need.box[d])) continue;
+    const auto [dropped, unmatched] = absl::c_mismatch(have.axes[d], need.axes[d]);
+    if (unmatched != need.axes[d].end() || !IsEvenShard(have, d, whole) ||
+        !IsEvenShard(need, d, whole)) {
+      return std::nullopt;
+    }
+    gathered[d].assign(dropped, have.axes[d].end());
+  }
+  return gathered;
+}
+
+Held Transfers::Move(const Held& from, const Region& need, const Subject& subject) {
+  if (Covers(from.region, need)) return Narrow(from, need);
+  return Move(from, need, subject.shape, Reason(from.region, need, subject, mesh_));
+}
+
+Held Transfers::Move(const Held& from, const Region& need, const ir::Shape& whole,
+                     std::string reason) {
+  const Region& have = from.region;
+  ir::TensorType type{builder_.function().type(from.value).dtype};
+
+  if (const std::optional<Split> gathered = AxesToGather(have, need, whole)) {
+    const MeshAxes group = Concatenate(*gathered);
+    const int64_t n = mesh_.Size(group);
+    // What each device contributes, and the dimensions along which its peers want different parts.
+    Region offered = need;
+    std::vector<int> dealt;
+    for (int d = 0; d < whole.size(); ++d) {
+      const bool is_dealt = MovesWith(need.box[d], group);
+      if (is_dealt) dealt.push_back(d);
+      if (is_dealt || !(*gathered)[d].empty()) offered.box[d] = have.box[d];
+    }
+    const auto is_dealt_evenly = [&](int d) {
+      return need.axes[d] == Concatenate({have.axes[d], group}) && IsEvenShard(have, d, whole) &&
+             IsEvenShard(need, d, whole);
+    };
+    if (dealt.empty() || (dealt.size() == 1 && is_dealt_evenly(dealt[0]))) {
+      ValueId sent = Narrow(from, offered).value;
+      if (!dealt.empty()) sent = Stack(sent, dealt[0], n);
+      type = builder_.function().type(sent);
+      if (dealt.empty()) type.shape.insert(type.shape.begin(), {n});
+      const auto kind =
+          dealt.empty() ? ir::Collective::Kind::kAllGather : ir::Collective::Kind::kAllToAll;
+      const ir::Collective call{.kind = kind, .group = group, .reason = std::move(reason)};
+      return {Unstack(builder_.Add({call, {sent}}, type), *gathered), need};
+    }
+  }
+
+  MeshAxes group;
+  for (int d = 0; d < whole.size(); ++d) {
+    if (!Covers(have.box[d], need.box[d])) group = Concatenate({group, have.axes[d]});
+    const Index& count = need.box[d].count;
+    type.shape.push_back(count == whole[d].extent ? whole[d] : ir::Dim{count});
+  }
+  absl::c_sort(group);
+  const ir::Exchange exchange{group, have.box, need.box, std::move(reason)};
+  return {builder_.Add({exchange, {from.value}}, type), need};
+}
+
+}  // namespace tdsl::transforms

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ir/module.h"
+
+// The passes. Each rewrites a valid module in place, and its source file opens with an example.
+namespace tdsl::transforms {
+
+// At any stage before Fuse.
+void Inline(ir::Module& module);
+void Fold(ir::Module& module);
+void EliminateCommonOps(ir::Module& module);
+void EliminateDeadCode(ir::Module& module);
+
+// On whole tensors, with no calls left. Partition needs what Propagate chose.
+void Propagate(ir::Module& module);
+void Partition(ir::Module& module);
+
+// On a partitioned module that is not fused yet.
+void FoldReshapes(ir::Module& module);
+void LayOutMatmuls(ir::Module& module);
+void SplitReductions(ir::Module& module);
+void ContractMultiplyAdds(ir::Module& module);
+
+// Leaves only fusions, reshapes, collectives and exchanges, in the order in which they run. Through
+// reshapes, each result of a function then comes from an op, and no two from the same value.
+void Fuse(ir::Module& module);
+
+}  // namespace tdsl::transforms

@@ -1,0 +1,142 @@
+#include "transforms/sharding/partials.h"
+
+#include <cmath>
+#include <ranges>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "ir/matmul.h"
+#include "transforms/rewriter.h"
+
+namespace tdsl::transforms {
+namespace {
+
+using ir::Reducer;
+using ir::ScalarOp;
+using ir::ValueId;
+
+// Below this, twice the bytes cost less than the latency of sending them.
+constexpr int64_t kLargePartialElements = 1 << 16;
+
+// Scaling by anything else could turn the shares of a finite total into inf and -inf.
+bool IsPlainFactor(const ir::Node& node) {
+  const auto* constant = node.As<ir::Scalar>();
+  return constant != nullptr && (!IsFloat(node.dtype) || std::isnormal(constant->as_float()));
+}
+
+// Whether reducing the body's yields over devices gives the yield of the reduced operands.
+bool IsLinear(const ir::Body& body, Reducer reducer) {
+  std::vector<bool> linear;
+  const auto is_linear = [&](const ir::Node& node) -> bool {
+    const auto* apply = node.As<ir::Apply>();
+    if (apply == nullptr) return node.As<ir::Read>() != nullptr;
+    const ir::NodeId a = apply->args.front();
+    const ir::NodeId b = apply->args.back();
+    const bool sums = reducer == Reducer::kSum;
+    switch (apply->op) {
+      case ScalarOp::kAdd:
+      case ScalarOp::kSubtract:
+      case ScalarOp::kNegative:
+        return sums && linear[a] && linear[b];
+      case ScalarOp::kMultiply:
+        if (reducer == Reducer::kProd) return linear[a] && linear[b];
+        if (sums && linear[b] && IsPlainFactor(body.nodes[a])) return true;
+        [[fallthrough]];
+      case ScalarOp::kDivide:
+        return sums && linear[a] && IsPlainFactor(body.nodes[b]);
+      case ScalarOp::kMaximum:
+        return reducer == Reducer::kMax && linear[a] && linear[b];
+      case ScalarOp::kMinimum:
+        return reducer == Reducer::kMin && linear[a] && linear[b];
+      case ScalarOp::kCast:
+        return linear[a] && IsFloat(node.dtype) &&
+               node.dtype == AccumulatorFor(body.nodes[a].dtype);
+      default:
+        return false;
+    }
+  };
+  for (const ir::Node& node : body.nodes) linear.push_back(is_linear(node));
+  return linear[body.yields[0]];
+}
+
+// Whether each device can run `op` on the shares that it holds, as they lie.
+bool ReadsOwnShares(const ir::Function& function, const ir::Op& op, const ir::MeshAxes& partial) {
+  const auto& [space, body, reducer, allow_tf32] = *op.As<ir::Compute>();
+  for (const ir::Axis& axis : space.axes) {
+    if (absl::c_find_first_of(axis.split, partial) != axis.split.end()) return false;
+  }
+  for (const ir::Node& node : body.nodes) {
+    const auto* read = node.As<ir::Read>();
+    for (int d = 0; read != nullptr && d < read->indices.size(); ++d) {
+      const auto& [type, name, sharding] = function[op.operands[read->operand]];
+      if (sharding->dims[d].empty()) continue;
+      const std::optional<int> axis = read->indices[d].AsAxis();
+      if (!axis || space.axes[*axis] != ir::Axis{type.shape[d], "", sharding->dims[d]})
+        return false;
+    }
+  }
+  return true;
+}
+
+// Whether `op` could take its operands unreduced. `open` marks the partial values that may stay so.
+bool CanDefer(const ir::Function& function, const ir::Op& op, const ir::ValueMap<char>& open) {
+  const auto* compute = op.As<ir::Compute>();
+  if (compute == nullptr || op.operands.empty()) return false;
+  const ir::Sharding& first = *function[op.operands[0]].sharding;
+  const bool alike = absl::c_all_of(op.operands, [&](ValueId operand) {
+    const ir::Sharding& other = *function[operand].sharding;
+    return open[operand] && other.partial == first.partial && other.reducer == first.reducer;
+  });
+  return alike && compute->reducer.value_or(first.reducer) == first.reducer &&
+         IsLinear(compute->body, first.reducer) && ReadsOwnShares(function, op, first.partial);
+}
+
+// The bytes that `op` reads, less those that it writes.
+int64_t BytesSaved(const ir::Function& function, const ir::Op& op) {
+  int64_t saved = -function.type(op.results[0]).MaxBytes();
+  for (ValueId operand : op.operands) saved += function.type(operand).MaxBytes();
+  return saved;
+}
+
+}  // namespace
+
+void DeferReductions(ir::Function& function) {
+  const ir::ValueMap<int> uses = CountUses(function);
+  ir::ValueMap<char> open(function);
+  std::vector<std::pair<const ir::Op*, ir::Sharding>> deferring;  // With the sharding it had.
+  for (const ir::Op& op : function.body.ops) {
+    const ValueId result = op.results[0];
+    ir::Sharding& sharding = *function[result].sharding;
+    if (CanDefer(function, op, open) && BytesSaved(function, op) >= 0) {
+      deferring.emplace_back(&op, sharding);
+      const ir::Sharding& operand = *function[op.operands[0]].sharding;
+      sharding.partial.insert(sharding.partial.end(), operand.partial.begin(),
+                              operand.partial.end());
+      absl::c_sort(sharding.partial);
+      sharding.reducer = operand.reducer;
+    }
+    open[result] = static_cast<char>(!sharding.partial.empty() && op.results.size() == 1 &&
+                                     uses[result] == 1 &&
+                                     PartialType(function, op, 0) == function.type(result).dtype);
+  }
+
+  // Each op that runs on shares rounds differently, so take back those that lead to no saving.
+  ir::ValueMap<char> leads_to_saving(function);
+  for (const auto& [op, before] : std::views::reverse(deferring)) {
+    if (BytesSaved(function, *op) > 0 || leads_to_saving[op->results[0]]) {
+      for (ValueId operand : op->operands) leads_to_saving[operand] = 1;
+    } else {
+      function[op->results[0]].sharding = before;
+    }
+  }
+}
+
+ir::DType PartialType(const ir::Function& function, const ir::Op& op, int i) {
+  const ir::Body& body = op.As<ir::Compute>()->body;
+  const ir::TensorType& type = function.type(op.results[i]);
+  const bool stays_narrow =
+      type.MaxElements() >= kLargePartialElements && AsContraction(function, op);
+  return stays_narrow ? type.dtype : body.nodes[body.yields[i]].dtype;
+}
+
+}  // namespace tdsl::transforms

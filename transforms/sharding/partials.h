@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ir/module.h"
+
+namespace tdsl::transforms {
+
+// Lets partial values pass through ops that are linear in their reducer, where that leaves less to
+// reduce: `a @ b + c @ d` is reduced once, and the sum of a partial matrix as one number. The
+// results of such ops become partial over their operands' mesh axes too.
+void DeferReductions(ir::Function& function);
+
+// The type in which result `i` of the compute `op` is held while it is partial.
+ir::DType PartialType(const ir::Function& function, const ir::Op& op, int i);
+
+}  // namespace tdsl::transforms
