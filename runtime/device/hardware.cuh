@@ -10,6 +10,8 @@ namespace tdsl {
 //
 // load_global and store_global move a Word of 1, 2, 4, 8 or 16 bytes in one access, to or from
 // global memory that is aligned to the Word's size.
+//
+// max_or_nan and min_or_nan pass NaN on, and put -0 below +0.
 
 #ifdef __CUDACC__
 
@@ -27,6 +29,16 @@ __device__ __forceinline__ Word load_global(const Word* address) {
 template <typename Word>
 __device__ __forceinline__ void store_global(Word* address, Word word) {
   *address = word;
+}
+
+__device__ __forceinline__ float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+__device__ __forceinline__ float min_or_nan(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
 }
 
 #else
@@ -48,6 +60,13 @@ template <typename Word>
 void store_global(Word* address, Word word) {
   emulator::StoreGlobal(address, &word, sizeof(Word));
 }
+
+inline float max_or_nan(float a, float b) {
+  if (a != a || b != b) return NAN;
+  return a > b || (a == b && signbit(b)) ? a : b;
+}
+
+inline float min_or_nan(float a, float b) { return -max_or_nan(-a, -b); }
 
 #endif
 

@@ -1,0 +1,89 @@
+#include "backend/kernel/axes.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+
+namespace tdsl::backend {
+namespace {
+
+using ir::Index;
+
+std::vector<Index*> IndicesOf(Plan& plan) {
+  std::vector<Index*> all;
+  for (ir::Axis& axis : plan.space.axes) all.push_back(&axis.dim.extent);
+  for (Plan::Store& store : plan.stores) all.push_back(&store.access.address);
+  for (Plan::Step& step : plan.steps) {
+    if (auto* index = std::get_if<Index>(&step.what)) all.push_back(index);
+    if (auto* load = std::get_if<Plan::Access>(&step.what)) all.push_back(&load->address);
+  }
+  return all;
+}
+
+// Keeps the axes in `order`. The rest stand at 0.
+void KeepAxes(Plan& plan, const std::vector<int>& order) {
+  const ir::Space old = std::exchange(plan.space, {});
+  std::vector<Index> renumbered(old.size());
+  for (int axis : order) {
+    plan.space.axes.push_back(old.axes[axis]);
+    if (axis < old.parallel) ++plan.space.parallel;
+    renumbered[axis] = plan.space.var(plan.space.size() - 1);
+  }
+  for (Index* index : IndicesOf(plan)) *index = index->SubstituteAxes(renumbered);
+}
+
+std::vector<int> AllAxes(const Plan& plan) {
+  std::vector<int> axes(plan.space.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+void FollowLargestOperand(const ir::Function& function, Plan& plan) {
+  const std::vector<Plan::Access> accesses = plan.Accesses();
+  const Index& address = std::ranges::max_element(accesses, {}, [&](const Plan::Access& access) {
+                           return function.type(plan.tensors[access.tensor].value).MaxBytes();
+                         })->address;
+  std::vector<int64_t> strides;
+  for (int axis = 0; axis < plan.space.size(); ++axis) {
+    const std::optional<Index> stride = StrideAlong(address, axis);
+    if (!stride) return;
+    strides.push_back(*stride == 0 ? std::numeric_limits<int64_t>::max()
+                                   : std::abs(stride->bound()));
+  }
+  std::vector<int> order = AllAxes(plan);
+  const auto reduced = order.begin() + plan.space.parallel;
+  const bool is_row = plan.skeleton == ir::Fusion::Skeleton::kRow;
+  std::stable_sort(is_row ? reduced : order.begin(), is_row ? order.end() : reduced,
+                   [&](int a, int b) { return strides[a] > strides[b]; });
+  KeepAxes(plan, order);
+}
+
+bool StepsAsOne(const Index& index, int major, const Index& minor_extent) {
+  const std::optional<Index> outer = StrideAlong(index, major);
+  const std::optional<Index> inner = StrideAlong(index, major + 1);
+  return outer && inner && *outer == *inner * minor_extent;
+}
+
+}  // namespace
+
+void ArrangeAxes(const ir::Function& function, Plan& plan) {
+  if (!plan.reductions.empty()) FollowLargestOperand(function, plan);
+  for (int major = plan.space.size() - 2; major >= 0; --major) {
+    ir::Axis& minor = plan.space.axes[major + 1];
+    const auto steps_as_one = [&](const Index* index) {
+      return StepsAsOne(*index, major, minor.dim.extent);
+    };
+    if (major + 1 == plan.space.parallel || !absl::c_all_of(IndicesOf(plan), steps_as_one))
+      continue;
+    minor = {{plan.space.extent(major) * minor.dim.extent}};
+    std::vector<int> rest = AllAxes(plan);
+    rest.erase(rest.begin() + major);
+    KeepAxes(plan, rest);
+  }
+}
+
+}  // namespace tdsl::backend

@@ -1,0 +1,72 @@
+#include "backend/kernel/kernel.h"
+
+#include <filesystem>
+#include <ranges>
+
+#include "backend/kernel/plan.h"
+#include "backend/kernel/scope.h"
+#include "backend/kernel/writer.h"
+#include "fmt/format.h"
+#include "fmt/ranges.h"
+
+namespace tdsl::backend {
+namespace {
+
+// What the op does, when nothing that the user wrote names it.
+std::string_view Verb(const ir::Op& op) {
+  const auto& [space, body, reducer, allow_tf32] = *op.As<ir::Compute>();
+  if (reducer) return Name(*reducer);
+  const auto* apply = body.nodes[body.yields[0]].As<ir::Apply>();
+  if (apply != nullptr) return Info(apply->op).name;
+  return op.operands.empty() ? "fill" : "copy";
+}
+
+// The op that a reader would know the kernel by: its last reduction, else its last op.
+const ir::Op& MainOp(const ir::Op& fusion) {
+  const std::vector<ir::Op>& ops = fusion.regions[0].ops;
+  for (const ir::Op& op : std::views::reverse(ops)) {
+    if (op.As<ir::Compute>()->reducer) return op;
+  }
+  return ops.back();
+}
+
+std::string NameFor(const ir::Function& function, const ir::Op& fusion) {
+  const ir::Op& main = MainOp(fusion);
+  const std::string& result = function[fusion.results.back()].name;
+  const std::string& callee = main.origin.callee;
+  if (main.As<ir::Compute>()->reducer && !callee.empty()) return callee;
+  if (!result.empty())
+    return fmt::format("{}_{}", Verb(main) == "copy" ? "copy" : "compute", result);
+  return callee.empty() || Verb(main) == "copy" ? std::string(Verb(main)) : callee;
+}
+
+}  // namespace
+
+Kernel BuildKernel(const ir::Function& function, const ir::Op& fusion, const ir::Mesh& mesh) {
+  const Plan plan = PlanKernel(function, fusion);
+  Scope scope(function, fusion, mesh, plan);
+  const bool is_row = plan.skeleton == ir::Fusion::Skeleton::kRow;
+  Kernel kernel = (is_row ? RowWriter : ColumnWriter)(plan, scope)->Write();
+  kernel.fingerprint = Fingerprint(plan, mesh);
+  kernel.definition.name = NameFor(function, fusion);
+
+  std::vector<std::string_view> inputs;
+  std::vector<std::string> outputs;
+  for (int i = 0; i < plan.tensors.size(); ++i) {
+    if (plan.tensors[i].written) {
+      outputs.push_back(Describe(function.type(plan.tensors[i].value)));
+    } else {
+      inputs.push_back(scope.TensorName(i));
+    }
+  }
+  std::string heading = fmt::format("{}({}): {}", kernel.definition.name, fmt::join(inputs, ", "),
+                                    fmt::join(outputs, ", "));
+  if (const ir::Location& where = MainOp(fusion).origin.location; where.file != nullptr) {
+    heading = fmt::format("{}:{}  {}", std::filesystem::path(where.file->path).filename().string(),
+                          where.line, heading);
+  }
+  kernel.definition.comments.insert(kernel.definition.comments.begin(), heading);
+  return kernel;
+}
+
+}  // namespace tdsl::backend

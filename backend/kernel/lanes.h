@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backend/kernel/plan.h"
+
+namespace tdsl::backend {
+
+// Consecutive axes of a plan, which a kernel runs through with one counter.
+class Run {
+ public:
+  Run(const ir::Space& space, int begin, int end) : space_(&space), begin_(begin), end_(end) {}
+  static Run Outer(const ir::Space& space) { return {space, 0, space.parallel}; }
+  static Run Inner(const ir::Space& space) { return {space, space.parallel, space.size()}; }
+
+  int size() const { return end_ - begin_; }
+  int last() const { return end_ - 1; }
+  ir::Index Length() const;
+  bool IsUsedBy(const ir::Index& index) const;
+
+  // `index` with the axes replaced by the digits of `counter`.
+  ir::Index AtCounter(const ir::Index& index, const ir::Index& counter) const;
+
+  // index = stride * counter + rest, where `rest` has none of the axes.
+  struct Linear {
+    ir::Index stride;
+    ir::Index rest;
+  };
+  std::optional<Linear> AsLinear(const ir::Index& index) const;
+
+ private:
+  const ir::Space* space_;
+  int begin_;
+  int end_;
+};
+
+// `width` consecutive counter values of a run, starting at a multiple of `width`, that one thread
+// handles at once.
+class Lanes {
+ public:
+  Lanes(const ir::Space& space, Run run, int width) : space_(&space), run_(run), width_(width) {}
+
+  // The widest lanes that some access of `plan` can move as one word. Lanes that `may_straddle` can
+  // run over the end of the run's last axis.
+  static Lanes Widest(const Plan& plan, Run run, int max_width, bool may_straddle);
+
+  int width() const { return width_; }
+  bool straddles() const;
+  bool IsVaried(const ir::Index& index) const;
+  // Whether the lanes' addresses are consecutive, and the first is a multiple of the width.
+  bool IsOneWord(const ir::Index& address) const;
+
+ private:
+  const ir::Space* space_;
+  Run run_;
+  int width_;
+};
+
+}  // namespace tdsl::backend

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/module.h"
+
+namespace tdsl::backend {
+
+// A fusion as one straight line of scalar code over its space, with addresses for subscripts.
+// Axes that every access treats as one are merged, and none has extent 1.
+struct Plan {
+  struct Tensor {
+    ir::ValueId value;
+    ir::DType dtype;
+    bool written;
+  };
+  struct Access {
+    int tensor;
+    ir::Index address;
+  };
+  struct Total {
+    int reduction;
+    int element;  // Of the reducer's tuple.
+  };
+
+  // ir::NodeId numbers these.
+  struct Step {
+    ir::DType dtype;
+    std::variant<ir::Scalar, ir::Index, Access, Total, ir::Apply> what;
+    std::string name;    // The user's, if any.
+    bool inner = false;  // Whether it varies along the reduced axes.
+    int stage = 0;       // The length of the longest chain of reductions that it waits for.
+    int uses = 0;
+
+    template <typename T>
+    const T* As() const {
+      return std::get_if<T>(&what);
+    }
+  };
+
+  struct Reduction {
+    ir::Reducer reducer;
+    std::vector<ir::NodeId> inputs;
+    std::string name;
+    int stage = 0;  // Of its inputs.
+  };
+
+  struct Store {
+    Access access;
+    ir::NodeId value;
+  };
+
+  ir::Fusion::Skeleton skeleton;
+  ir::Space space;
+  std::vector<Tensor> tensors;  // Those that are read come first.
+  std::vector<Step> steps;
+  std::vector<Reduction> reductions;
+  std::vector<Store> stores;
+
+  int stages() const;
+  bool IsInner(const ir::Index& index) const;
+  std::vector<Access> Accesses() const;
+};
+
+Plan PlanKernel(const ir::Function& function, const ir::Op& fusion);
+
+// Equal for plans that differ only in names and in the tensors that they are given.
+std::string Fingerprint(const Plan& plan, const ir::Mesh& mesh);
+
+}  // namespace tdsl::backend

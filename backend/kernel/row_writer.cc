@@ -1,0 +1,241 @@
+// The row skeleton: neighbouring threads share a row, and reduce it through shuffles, or through
+// CUB if they are more than a warp.
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <memory>
+#include <utility>
+
+#include "backend/kernel/lanes.h"
+#include "backend/kernel/spelling.h"
+#include "backend/kernel/writer.h"
+#include "fmt/format.h"
+
+namespace tdsl::backend {
+namespace {
+
+using cuda::Expr;
+using ir::Index;
+
+constexpr int kWarp = 32;
+constexpr int kThreadsForShortRows = 128;
+constexpr int kMaxThreads = 512;        // Each of these may have 128 registers...
+constexpr int kMaxLiveRegisters = 64;   // ...of which the row may take this many.
+constexpr int kElementsPerThread = 16;  // Enough loads in flight to cover the latency of memory.
+
+int64_t Ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// The registers that an element needs at the worst moment, if each value is kept from the first
+// stage that needs it to the last.
+int RegistersPerElement(const Plan& plan) {
+  struct Life {
+    int first = std::numeric_limits<int>::max();
+    int last = 0;
+  };
+  std::vector<Life> lives(plan.steps.size());
+  const auto need = [&](ir::NodeId id, int stage) {
+    lives[id] = {std::min(lives[id].first, stage), std::max(lives[id].last, stage)};
+  };
+  for (const Plan::Store& store : plan.stores) need(store.value, plan.steps[store.value].stage);
+  for (const Plan::Reduction& reduction : plan.reductions) {
+    for (ir::NodeId input : reduction.inputs) need(input, reduction.stage);
+  }
+  std::vector<int> held(plan.stages());
+  for (int id = static_cast<int>(plan.steps.size()) - 1; id >= 0; --id) {
+    const Plan::Step& step = plan.steps[id];
+    const auto [first, last] = lives[id];
+    if (!step.inner || first > last) continue;
+    for (int stage = first; stage < last; ++stage) held[stage] += (SizeOf(step.dtype) + 3) / 4;
+    if (const auto* apply = step.As<ir::Apply>()) {
+      for (ir::NodeId arg : apply->args) need(arg, first);
+    }
+  }
+  return *std::ranges::max_element(held);
+}
+
+struct Tiling {
+  int threads;  // For each row.
+  int vectors;  // For each thread, at once.
+  bool whole;   // Whether that covers the row.
+};
+
+Tiling ChooseTiling(const Plan& plan, int64_t length, int width) {
+  const int64_t vectors = Ceiling(length, width);
+  const int usual = std::max(2, kElementsPerThread / width);
+  if (vectors <= int64_t{kWarp} * usual) {
+    const int threads =
+        static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(vectors, kWarp)));
+    return {threads, static_cast<int>(std::max<int64_t>(Ceiling(vectors, threads), 1)), true};
+  }
+  // With nothing to keep between stages, a loop reads the row once too.
+  const int registers = RegistersPerElement(plan);
+  const int64_t most = registers == 0 ? usual : kMaxLiveRegisters / (registers * width);
+  const int64_t each = std::max(std::min<int64_t>(usual, most), Ceiling(vectors, kMaxThreads));
+  if (each > most) return {kMaxThreads, usual, false};
+  return {static_cast<int>(Ceiling(vectors, each * kWarp) * kWarp), static_cast<int>(each), true};
+}
+
+class Rows : public Writer {
+ public:
+  Rows(const Plan& plan, Scope& scope)
+      : Writer(plan, scope),
+        inner_(Run::Inner(plan.space)),
+        lanes_(Lanes::Widest(plan, inner_, /*max_width=*/16, /*may_straddle=*/false)),
+        tiling_(ChooseTiling(plan, inner_.Length().bound(), lanes_.width())),
+        columns_(scope.Claim("cols")),
+        column_(scope.Variable("col", inner_.Length().bound())) {
+    const std::string& name = plan.space.axes.empty() ? columns_ : plan.space.axes.back().dim.name;
+    length_ = scope.Named(inner_.size() == 1 && !name.empty() ? name : "N", inner_.Length());
+  }
+
+ private:
+  cuda::Block Start(Kernel& kernel) override {
+    const Index rows = Run::Outer(plan().space).Length();
+    const int together = static_cast<int>(
+        std::clamp<int64_t>(tiling_.threads > kWarp ? 1 : kThreadsForShortRows / tiling_.threads, 1,
+                            std::max<int64_t>(rows.bound(), 1)));
+    kernel.threads = together * tiling_.threads;
+    kernel.blocks = CeilDiv(rows, together);
+    kernel.headers = {"runtime/device/row.cuh"};
+    if (tiling_.threads > kWarp) kernel.headers.emplace_back("runtime/device/block.cuh");
+    kernel.definition.comments.push_back(Rationale());
+
+    cuda::Block start;
+    if (plan().space.parallel > 0) {
+      row_ = scope().OuterCounter("row", rows.bound() + together);
+      const cuda::Integer row = scope().Integer(row_);
+      Expr value = cuda::Name("blockIdx.x");
+      if (together > 1) {
+        const Expr thread = cuda::Name("threadIdx.x");
+        value = (row.wide ? cuda::Braces({value}, "int64_t") : value) * cuda::Int(together) +
+                (tiling_.threads == 1 ? thread : thread / cuda::Int(tiling_.threads));
+      }
+      start.push_back(cuda::Declare(fmt::format("const {}", row.type()), row.expr.text(), value));
+      if (rows.KnownDivisor() % together != 0) {
+        start.push_back(
+            cuda::If(cuda::Binary(">=", row.expr, scope().Spell(rows)), {cuda::Return()}));
+      }
+    }
+    return start;
+  }
+
+  std::string Rationale() const {
+    const std::string who = tiling_.threads > kWarp    ? "One block"
+                            : tiling_.threads == kWarp ? "One warp"
+                            : tiling_.threads == 1     ? "One thread"
+                                                       : fmt::format("{} threads", tiling_.threads);
+    if (tiling_.whole) return who + " a row; the row stays in registers, so it is read once.";
+    if (RegistersPerElement(plan()) == 0) return who + " a row, which streams through once.";
+    return who + " a row; the row is too long for registers, so each pass reads it again.";
+  }
+
+  cuda::Statement DeclareColumns(std::vector<Expr> arguments) const {
+    const Expr type = cuda::Template(
+        "tdsl::Columns",
+        {cuda::Int(tiling_.threads), cuda::Int(lanes_.width()), cuda::Int(tiling_.vectors)});
+    return cuda::Declare("const auto", columns_, cuda::Call(type, std::move(arguments)),
+                         fmt::format("{} x {} for each thread", tiling_.vectors, lanes_.width()));
+  }
+
+  void WritePass(const Pass& pass) override {
+    const Expr length = scope().SpellAs(length_, ir::DType::kI32);
+    if (tiling_.whole) {
+      if (!std::exchange(has_columns_, true)) Add(DeclareColumns({length}));
+      for (const Plan::Store* store : pass.stores) WriteStore(*store);
+      for (int i : pass.reductions) {
+        const Expr reduce =
+            cuda::Template(columns_ + ".reduce", {SpellReducer(plan().reductions[i].reducer)});
+        DeclareTotal(i, cuda::Call(reduce, {Input(i)}));
+      }
+      return;
+    }
+
+    Add(cuda::Blank());
+    std::vector<Expr> running;
+    for (int i : pass.reductions)
+      running.push_back(DeclareRunning(i, TotalType(plan(), plan().reductions[i])));
+    if (start_.empty()) start_ = scope().Claim("start");
+    OpenLoop();
+    Add(DeclareColumns({length, cuda::Name(start_)}));
+    for (const Plan::Store* store : pass.stores) WriteStore(*store);
+    for (int i = 0; i < running.size(); ++i) {
+      Add(cuda::Evaluate(Method("add_to", {running[i], Input(pass.reductions[i])})));
+    }
+    const Expr step = cuda::Int(int64_t{tiling_.threads} * tiling_.vectors * lanes_.width());
+    Add(cuda::For("int", start_, cuda::Int(0), length, step, CloseLoop()));
+    for (int i = 0; i < running.size(); ++i) {
+      DeclareTotal(pass.reductions[i],
+                   cuda::Call("tdsl::row_total", {cuda::Int(tiling_.threads)}, {running[i]}));
+    }
+  }
+
+  bool IsVaried(const Index& index) const override { return plan().IsInner(index); }
+  bool TotalHasLanes(int /*reduction*/) const override { return false; }
+  Index Here(const Index& index) const override { return inner_.AtCounter(index, column_); }
+
+  std::optional<Expr> StoreCondition(bool inner) override {
+    if (inner || tiling_.threads == 1) return std::nullopt;
+    const Expr thread = cuda::Name("threadIdx.x");
+    return cuda::Binary(
+        "==", tiling_.threads > kWarp ? thread : thread % cuda::Int(tiling_.threads), cuda::Int(0));
+  }
+
+  Expr Method(std::string_view name, std::vector<Expr> arguments) const {
+    return cuda::Call(cuda::Member(cuda::Name(columns_), name), std::move(arguments));
+  }
+
+  Expr ForColumn(Expr result) const {
+    return cuda::Lambda("&", {{"int", scope().Spell(column_).text()}}, std::move(result));
+  }
+
+  // A pointer to the row, if it lies in one aligned piece.
+  std::optional<Expr> RowPointer(const Plan::Access& access) const {
+    const std::optional<Run::Linear> along = inner_.AsLinear(access.address);
+    if (!along || along->stride != 1 || !lanes_.IsOneWord(access.address)) return std::nullopt;
+    Index start = along->rest;
+    const std::optional<Run::Linear> across = Run::Outer(plan().space).AsLinear(start);
+    if (across && across->stride == inner_.Length()) start = row_ * length_ + across->rest;
+    return scope().Pointer({access.tensor, start});
+  }
+
+  bool HasRuns(const Plan::Access& access) const {
+    return lanes_.width() > 1 && lanes_.IsOneWord(access.address);
+  }
+
+  Expr LoadLanes(const Plan::Access& access) override {
+    if (const std::optional<Expr> row = RowPointer(access)) return Method("load", {*row});
+    const Plan::Access here{access.tensor, Here(access.address)};
+    return HasRuns(access) ? Method("load_runs", {ForColumn(scope().Pointer(here))})
+                           : Method("generate", {ForColumn(scope().Element(here))});
+  }
+
+  Expr StoreLanes(const Plan::Access& access, Expr value) override {
+    if (const std::optional<Expr> row = RowPointer(access)) return Method("store", {*row, value});
+    return Method(HasRuns(access) ? "store_runs" : "scatter",
+                  {ForColumn(scope().Pointer({access.tensor, Here(access.address)})), value});
+  }
+
+  Expr IndexLanes(const Index& index, ir::DType dtype) override {
+    if (Here(index) == column_ && dtype == ir::DType::kI32) return Method("index", {});
+    return Method("generate", {ForColumn(scope().SpellAs(Here(index), dtype))});
+  }
+
+  Run inner_;
+  Lanes lanes_;
+  Tiling tiling_;
+  std::string columns_;
+  Index column_;
+  Index length_;
+  Index row_;
+  std::string start_;
+  bool has_columns_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Writer> RowWriter(const Plan& plan, Scope& scope) {
+  return std::make_unique<Rows>(plan, scope);
+}
+
+}  // namespace tdsl::backend

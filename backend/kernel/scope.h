@@ -1,0 +1,62 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "backend/cuda/index_expr.h"
+#include "backend/cuda/names.h"
+#include "backend/kernel/kernel.h"
+#include "backend/kernel/plan.h"
+
+namespace tdsl::backend {
+
+// A kernel's parameters and integer variables. Each is declared when it is first used, so that the
+// kernel has none that it does not need.
+class Scope {
+ public:
+  Scope(const ir::Function& function, const ir::Op& fusion, const ir::Mesh& mesh, const Plan& plan);
+
+  std::string Claim(std::string_view wish) { return names_.Claim(wish); }
+  const std::string& TensorName(int tensor) const { return tensors_[tensor]; }
+
+  // A variable in [0, bound) to use in indices. The caller declares it.
+  ir::Index Variable(std::string_view wish, int64_t bound);
+  // `value`, as a `constexpr` if it is a constant.
+  ir::Index Named(std::string_view wish, const ir::Index& value);
+  // The variable that runs through the outer axes, which are worked out from it.
+  ir::Index OuterCounter(std::string_view wish, int64_t bound);
+
+  cuda::Integer Integer(const ir::Index& index);
+  cuda::Expr Spell(const ir::Index& index) { return Integer(index).expr; }
+  // `index` as a `dtype`, which is i32 or i64.
+  cuda::Expr SpellAs(const ir::Index& index, ir::DType dtype);
+  cuda::Expr Pointer(const Plan::Access& access);
+  cuda::Expr Element(const Plan::Access& access);
+
+  // Fills in the parameters and arguments, and puts the body together: the constants, then `start`,
+  // which defines the outer counter, then the axes, then `rest`.
+  void Finish(const cuda::Block& start, const cuda::Block& rest, Kernel& kernel) const;
+
+ private:
+  cuda::Integer Axis(int axis);
+  cuda::Integer Parameter(const ir::Index& value);
+  std::string ParameterName(const ir::Index& value) const;
+
+  const ir::Op& fusion_;
+  const ir::Mesh& mesh_;
+  const Plan& plan_;
+  cuda::Names names_;
+  std::vector<std::string> tensors_;
+  absl::flat_hash_map<int, cuda::Integer> variables_;  // By axis id, the plan's and our own.
+  absl::flat_hash_map<int, cuda::Statement> unused_constants_;
+  int next_id_;
+  ir::Index outer_counter_;
+  std::vector<std::pair<ir::Index, cuda::Integer>> parameters_;  // They depend on the device.
+  cuda::Block constants_;
+  cuda::Block axes_;
+};
+
+}  // namespace tdsl::backend

@@ -1,0 +1,153 @@
+#include "backend/kernel/spelling.h"
+
+#include <array>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "fmt/format.h"
+
+namespace tdsl::backend {
+namespace {
+
+using cuda::Expr;
+using ir::DType;
+using ir::ScalarOp;
+
+struct Operator {
+  ScalarOp op;
+  std::string_view symbol;
+  std::string_view noun;
+  bool is_arithmetic;  // On scalars other than float and double, C++ would promote or overflow.
+};
+
+constexpr auto kOperators = std::to_array<Operator>({
+    {ScalarOp::kNegative, "-", "negated", true},
+    {ScalarOp::kAdd, "+", "sum", true},
+    {ScalarOp::kSubtract, "-", "difference", true},
+    {ScalarOp::kMultiply, "*", "product", true},
+    {ScalarOp::kDivide, "/", "ratio", true},
+    {ScalarOp::kBitwiseAnd, "&", "bits", true},
+    {ScalarOp::kBitwiseOr, "|", "bits", true},
+    {ScalarOp::kBitwiseXor, "^", "bits", true},
+    {ScalarOp::kEqual, "==", "is_equal", false},
+    {ScalarOp::kNotEqual, "!=", "differs", false},
+    {ScalarOp::kLess, "<", "is_less", false},
+    {ScalarOp::kLessEqual, "<=", "is_at_most", false},
+    {ScalarOp::kGreater, ">", "is_greater", false},
+    {ScalarOp::kGreaterEqual, ">=", "is_at_least", false},
+    {ScalarOp::kLogicalNot, "!", "opposite", false},
+    {ScalarOp::kLogicalAnd, "&&", "both", false},
+    {ScalarOp::kLogicalOr, "||", "either", false},
+});
+
+const Operator* OperatorFor(ScalarOp op) {
+  const auto* found =
+      absl::c_find_if(kOperators, [&](const Operator& row) { return row.op == op; });
+  return found == kOperators.end() ? nullptr : found;
+}
+
+struct ReducerNames {
+  std::string_view type;
+  std::string_view noun;
+  std::array<std::string_view, 3> members;
+};
+
+// In the order of ir::Reducer.
+constexpr auto kReducers = std::to_array<ReducerNames>({
+    {"tdsl::Sum", "total"},
+    {"tdsl::Prod", "product"},
+    {"tdsl::Max", "largest"},
+    {"tdsl::Min", "smallest"},
+    {"tdsl::ArgMax", "largest", {"value", "position"}},
+    {"tdsl::ArgMin", "smallest", {"value", "position"}},
+    {"tdsl::Moments", "spread", {"count", "mean", "squares"}},
+});
+
+const ReducerNames& NamesOf(ir::Reducer reducer) { return kReducers[static_cast<int>(reducer)]; }
+
+Expr SpellFloat(double value, DType dtype) {
+  const bool is_double = dtype == DType::kF64;
+  std::string text = std::isnan(value) ? "NAN" : value < 0 ? "-INFINITY" : "INFINITY";
+  if (std::isfinite(value)) {
+    text = is_double ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));
+    if (text.find_first_of(".e") == std::string::npos) text += ".0";
+    if (is_double) return cuda::Literal(text);
+    text += "f";
+  }
+  const Expr literal = cuda::Literal(text);
+  return dtype == DType::kF32 ? literal : cuda::Call(cuda::TypeName(dtype), {literal});
+}
+
+}  // namespace
+
+Expr SpellConstant(ir::Scalar value, DType dtype) {
+  if (IsFloat(dtype)) return SpellFloat(value.as_float(), dtype);
+  const int64_t number = value.as_signed();
+  if (dtype == DType::kBool) return cuda::Literal(number != 0 ? "true" : "false");
+  if (dtype == DType::kI32) {
+    return number == std::numeric_limits<int32_t>::min() ? cuda::Name("INT32_MIN")
+                                                         : cuda::Int(number);
+  }
+  if (dtype == DType::kI64 && number == std::numeric_limits<int64_t>::min()) {
+    return cuda::Name("INT64_MIN");
+  }
+  const Expr literal = IsUnsignedInteger(dtype)
+                           ? cuda::Literal(fmt::format("{}u", value.as_unsigned()))
+                           : cuda::Int(number);
+  return dtype == DType::kU32 ? literal : cuda::Braces({literal}, cuda::TypeName(dtype));
+}
+
+Expr SpellApply(ScalarOp op, DType result, DType argument, bool on_lanes,
+                std::vector<Expr> arguments) {
+  if (op == ScalarOp::kCast) {
+    return cuda::Call("tdsl::cast", {cuda::Name(cuda::TypeName(result))}, std::move(arguments));
+  }
+  if (op == ScalarOp::kWhere && !on_lanes) {
+    return cuda::Ternary(arguments[0], arguments[1], arguments[2]);
+  }
+  const Operator* row = OperatorFor(op);
+  const bool is_native = argument == DType::kF32 || argument == DType::kF64;
+  if (row == nullptr || (row->is_arithmetic && !on_lanes && !is_native)) {
+    return cuda::Call(fmt::format("tdsl::{}", Info(op).name), std::move(arguments));
+  }
+  return arguments.size() == 1 ? cuda::Unary(row->symbol, arguments[0])
+                               : cuda::Binary(row->symbol, arguments[0], arguments[1]);
+}
+
+Expr SpellReducer(ir::Reducer reducer) { return cuda::Name(NamesOf(reducer).type); }
+
+std::string TotalType(const Plan& plan, const Plan::Reduction& reduction) {
+  const std::string_view first = cuda::TypeName(plan.steps[reduction.inputs.front()].dtype);
+  const std::string_view last = cuda::TypeName(plan.steps[reduction.inputs.back()].dtype);
+  if (reduction.reducer == ir::Reducer::kMoments) return fmt::format("tdsl::Spread<{}>", first);
+  if (reduction.inputs.size() == 2) return fmt::format("tdsl::Located<{}, {}>", first, last);
+  return std::string(first);
+}
+
+std::string_view TotalMember(ir::Reducer reducer, int element) {
+  return NamesOf(reducer).members[element];
+}
+
+std::string_view NounFor(const Plan& plan, const Plan::Reduction& reduction) {
+  const auto* apply = plan.steps[reduction.inputs[0]].As<ir::Apply>();
+  const bool of_squares =
+      apply != nullptr && apply->op == ScalarOp::kMultiply && apply->args[0] == apply->args[1];
+  return of_squares && reduction.reducer == ir::Reducer::kSum ? "sum_of_squares"
+                                                              : NamesOf(reduction.reducer).noun;
+}
+
+std::string NounFor(const Plan& plan, const Plan::Step& step) {
+  if (const auto* total = step.As<Plan::Total>()) {
+    return std::string(TotalMember(plan.reductions[total->reduction].reducer, total->element));
+  }
+  const auto* apply = step.As<ir::Apply>();
+  if (apply == nullptr) return "position";
+  if (const Operator* row = OperatorFor(apply->op)) return std::string(row->noun);
+  if (apply->op == ScalarOp::kWhere) return "chosen";
+  if (apply->op == ScalarOp::kCast) return fmt::format("as_{}", Name(step.dtype));
+  return fmt::format("{}_value", Info(apply->op).name);
+}
+
+}  // namespace tdsl::backend

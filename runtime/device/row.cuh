@@ -1,0 +1,145 @@
+// A row that is shared among neighbouring threads.
+#pragma once
+
+#include <cstring>
+
+#include "runtime/device/memory.cuh"
+#include "runtime/device/reducers.cuh"
+
+namespace tdsl {
+
+// In block.cuh, which only kernels with rows wider than a warp have to compile.
+template <int Threads, typename Reducer, typename T>
+__device__ T block_reduce(T value);
+
+template <typename T, typename F>
+__device__ __forceinline__ T shuffle_words(T value, F shuffle) {
+  unsigned words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (unsigned& word : words) word = shuffle(word);
+  memcpy(static_cast<void*>(&value), words, sizeof(T));
+  return value;
+}
+
+// Combines the values of each `Threads` neighbours: a power of two up to a warp, or a whole block.
+// One of them computes the total and hands it to the rest, so that all have the same bits.
+template <int Threads, typename Reducer, typename T>
+__device__ __forceinline__ T row_total(const Running<Reducer, T>& mine) {
+  T total = mine.total;
+  if constexpr (Threads > 32) {
+    total = block_reduce<Threads, Reducer>(total);
+  } else if constexpr (Threads > 1) {
+    const unsigned mask = (~0U >> (32 - Threads)) << (threadIdx.x % 32 / Threads * Threads);
+#pragma unroll
+    for (int distance = Threads / 2; distance > 0; distance /= 2) {
+      total = Reducer()(total, shuffle_words(total, [&](unsigned word) {
+                          return __shfl_down_sync(mask, word, distance, Threads);
+                        }));
+    }
+    total =
+        shuffle_words(total, [&](unsigned word) { return __shfl_sync(mask, word, 0, Threads); });
+  }
+  return total;
+}
+
+// This thread's columns of a row: `Vectors` runs of `Width`, dealt to the row's threads in turn so
+// that each access is coalesced. `Width` divides the row's length. Lanes past its end touch no
+// memory and count in no total.
+template <int Threads, int Width, int Vectors>
+class Columns {
+ public:
+  template <typename T>
+  using Lanes = Vec<T, Width * Vectors>;
+
+  __device__ explicit Columns(int length, int start = 0)
+      : first_(start + static_cast<int>(threadIdx.x % Threads) * Width), length_(length) {}
+
+  template <typename T>
+  __device__ __forceinline__ Lanes<T> load(const T* row) const {
+    return load_runs([&](int column) { return row + column; });
+  }
+
+  // For a row that is contiguous only within each run, which starts at address_of(column).
+  template <typename F>
+  __device__ __forceinline__ auto load_runs(F address_of) const {
+    Lanes<std::decay_t<decltype(*address_of(0))>> result{};
+    for_each_run([&](int column, int first_lane) {
+      const auto run = tdsl::load<Width>(address_of(column));
+#pragma unroll
+      for (int i = 0; i < Width; ++i) result.lanes[first_lane + i] = run.lanes[i];
+    });
+    return result;
+  }
+
+  // f(column) in each lane.
+  template <typename F>
+  __device__ __forceinline__ auto generate(F f) const {
+    Lanes<decltype(f(0))> result{};
+    for_each([&](int column, int i) { result.lanes[i] = f(column); });
+    return result;
+  }
+
+  __device__ __forceinline__ Lanes<int> index() const {
+    return generate([](int column) { return column; });
+  }
+
+  template <typename T, typename Value>
+  __device__ __forceinline__ void store(T* row, const Value& value) const {
+    store_runs([&](int column) { return row + column; }, value);
+  }
+
+  template <typename F, typename Value>
+  __device__ __forceinline__ void store_runs(F address_of, const Value& value) const {
+    for_each_run([&](int column, int first_lane) {
+      tdsl::store<Width>(address_of(column),
+                         tdsl::generate<Width>([&](int i) { return lane(value, first_lane + i); }));
+    });
+  }
+
+  template <typename F, typename Value>
+  __device__ __forceinline__ void scatter(F address_of, const Value& value) const {
+    for_each([&](int column, int i) { *address_of(column) = lane(value, i); });
+  }
+
+  template <typename Reducer, typename T, typename Value>
+  __device__ __forceinline__ void add_to(Running<Reducer, T>& running, const Value& value) const {
+    running.add(fold<Reducer>(value).total);
+  }
+
+  // The total of the whole row. Each of its threads must call this.
+  template <typename Reducer, typename Value>
+  __device__ __forceinline__ Element<Value> reduce(const Value& value) const {
+    return row_total<Threads>(fold<Reducer>(value));
+  }
+
+ private:
+  template <typename Reducer, typename Value>
+  __device__ __forceinline__ Running<Reducer, Element<Value>> fold(const Value& value) const {
+    Running<Reducer, Element<Value>> mine;
+    for_each([&](int, int i) { mine.add(lane(value, i)); });
+    return mine;
+  }
+
+  template <typename F>
+  __device__ __forceinline__ void for_each_run(F f) const {
+#pragma unroll
+    for (int run = 0; run < Vectors; ++run) {
+      const int column = first_ + run * Threads * Width;
+      if (column < length_) f(column, run * Width);
+    }
+  }
+
+  template <typename F>
+  __device__ __forceinline__ void for_each(F f) const {
+    for_each_run([&](int column, int first_lane) {
+#pragma unroll
+      for (int i = 0; i < Width; ++i) f(column + i, first_lane + i);
+    });
+  }
+
+  int first_;
+  int length_;
+};
+
+}  // namespace tdsl

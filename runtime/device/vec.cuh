@@ -1,0 +1,66 @@
+// The elements that one thread works on at once. Wherever a Vec may stand, a scalar may too, and
+// counts as the same value in every lane.
+#pragma once
+
+#include "runtime/device/types.cuh"
+
+namespace tdsl {
+
+template <typename T, int N>
+struct Vec {
+  T lanes[N];
+};
+
+template <typename T>
+struct VecTraits {
+  using Element = T;
+  static constexpr int kLanes = 0;
+};
+
+template <typename T, int N>
+struct VecTraits<Vec<T, N>> {
+  using Element = T;
+  static constexpr int kLanes = N;
+};
+
+template <typename T>
+using Element = typename VecTraits<T>::Element;
+
+// The length that the Vecs among these share, or 0 if all are scalars.
+template <typename... Ts>
+constexpr int kLanes = (VecTraits<Ts>::kLanes | ...);
+
+template <typename T>
+__device__ __forceinline__ const Element<T>& lane(const T& value, [[maybe_unused]] int i) {
+  if constexpr (kLanes<T> == 0) {
+    return value;
+  } else {
+    return value.lanes[i];
+  }
+}
+
+// f(0), f(1), ... f(count - 1), and then zeros.
+template <int N, typename F>
+__device__ __forceinline__ auto generate(F f, int64_t count = N) {
+  Vec<decltype(f(0)), N> result{};
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (i < count) result.lanes[i] = f(i);
+  }
+  return result;
+}
+
+template <typename F, typename... Args>
+__device__ __forceinline__ auto map(F f, const Args&... args) {
+  constexpr int kCount = kLanes<Args...>;
+  if constexpr (kCount == 0) {
+    return f(args...);
+  } else {
+    Vec<decltype(f(lane(args, 0)...)), kCount> result;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) result.lanes[i] = f(lane(args, i)...);
+    return result;
+  }
+}
+
+}  // namespace tdsl
