@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+// Input past these is refused, which bounds the time, memory and stack that a run can take.
+// docs/language.md lists them.
+namespace tdsl::frontend {
+
+constexpr int64_t kMaxFileBytes = 16 << 20;
+constexpr int kMaxTokens = 1'000'000;
+constexpr int kMaxGrammarDepth = 1000;  // A bracket takes four or five levels.
+constexpr int kMaxChainTerms = 10'000;
+constexpr int kMaxImportDepth = 100;
+
+constexpr int kMaxCallDepth = 100;
+constexpr int kMaxEvaluationDepth = 1000;  // Expressions and blocks, through all active calls.
+constexpr int kMaxInstances = 20'000;
+constexpr int64_t kMaxSteps = 2'000'000;     // Expressions evaluated.
+constexpr int64_t kMaxOperations = 200'000;  // In a function, with its calls inlined.
+constexpr int kMaxTupleItems = 4096;         // Those of nested tuples too.
+
+constexpr int kMaxRank = 16;
+constexpr int kMaxIndices = 32;  // In scope at once, in index notation.
+constexpr int kElementBits = 48;
+constexpr int kIterationBits = 60;
+constexpr int kMaxMeshAxes = 8;
+constexpr int64_t kMaxDevices = 16'384;
+
+}  // namespace tdsl::frontend

@@ -1,0 +1,300 @@
+// matmul and einsum: both label each dimension, and multiply two tensors at a time.
+
+#include <algorithm>
+#include <map>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "fmt/format.h"
+#include "frontend/lower/builtins.h"
+#include "frontend/lower/conversions.h"
+#include "frontend/lower/elementwise.h"
+#include "frontend/lower/operands.h"
+
+namespace tdsl::frontend {
+namespace {
+
+using ir::DType;
+
+// A letter, or for a broadcast dimension its negative position from the last of them.
+using Label = int;
+using Labels = std::vector<Label>;
+using Sizes = std::map<Label, ir::Dim>;
+
+struct Factor {
+  Tensor tensor;
+  Labels labels;
+};
+
+struct Precision {
+  DType accumulator;
+  DType result;
+  bool allow_tf32;
+};
+
+Labels BroadcastLabels(int count) {
+  Labels labels;
+  for (int label = -count; label < 0; ++label) labels.push_back(label);
+  return labels;
+}
+
+// The operands, which must have one element type. Weak ones adapt to it.
+std::optional<std::vector<Factor>> AsFactors(const Site& site, Arguments operands) {
+  const auto typed = std::ranges::find_if_not(operands, IsWeak, &Operand::value);
+  std::vector<Factor> factors;
+  for (Operand operand : operands) {
+    const std::optional<DType> dtype =
+        typed == operands.end() ? DType::kF32 : DTypeOf(typed->value);
+    if (dtype && CanAdapt(operand.value, *dtype)) operand.value = Adapt(site, operand, *dtype);
+    std::optional<Tensor> tensor = AsTensor(site, operand);
+    if (!tensor) return std::nullopt;
+    if (dtype && tensor->type.dtype != dtype) {
+      ReportMixedTypes(site, "multiply", *typed, operand);
+      return std::nullopt;
+    }
+    factors.push_back({std::move(*tensor)});
+  }
+  return factors;
+}
+
+std::optional<Precision> AsPrecision(const Site& site, const Operand& first, DType input,
+                                     const Operand& dtype, const Operand& precision) {
+  const std::optional<DType> result = AsDType(site, dtype, input);
+  if (!result) return std::nullopt;
+  const auto* mode = precision.value.As<std::string>();
+  const bool tf32 = mode != nullptr && *mode == "tf32";
+  if (!tf32 && !precision.value.Is<None>()) return Mismatch(site, precision, "'precision'", "tf32");
+  if (*result != input && (IsFloat(input) ? !IsFloat(*result) : *result == DType::kBool)) {
+    return Mismatch(site, dtype, fmt::format("the type of a product of {}", Name(input)),
+                    IsFloat(input) ? "a float type" : "a numeric type");
+  }
+  if (!CheckDomain(site, ir::Domain::kNumber, first, *result)) return std::nullopt;
+  return Precision{input == DType::kF64 ? input : AccumulatorFor(*result), *result,
+                   tf32 && input == DType::kF32};
+}
+
+// The product of one or two factors, summed over the labels that `output` lacks. A label's
+// dimensions have one size, or else 1.
+Value Contract(const Site& site, std::span<const Factor> factors, const Labels& output,
+               const Precision& precision, bool name_axes) {
+  Sizes sizes;
+  Labels order = output;
+  for (const Factor& factor : factors) {
+    for (int d = 0; d < factor.labels.size(); ++d) {
+      const ir::Dim& dim = factor.tensor.type.shape[d];
+      ir::Dim& size = sizes.try_emplace(factor.labels[d], dim).first->second;
+      if (size == dim ? size.name.empty() : size.extent == 1) size = dim;
+      if (!absl::c_linear_search(order, factor.labels[d])) order.push_back(factor.labels[d]);
+    }
+  }
+  ir::ComputeBuilder compute = site.NewCompute();
+  std::map<Label, ir::Index> axes;
+  for (Label label : order) {
+    const std::string name(name_axes && label > 0 ? 1 : 0, static_cast<char>(label));
+    const bool is_parallel = axes.size() < output.size();
+    axes[label] = is_parallel ? compute.AddParallelAxis(sizes[label], name)
+                              : compute.AddReducedAxis(sizes[label], name);
+  }
+  const bool reduces = order.size() > output.size();
+  const DType dtype = reduces ? precision.accumulator : precision.result;
+  std::vector<ir::NodeId> reads;
+  for (const Factor& factor : factors) {
+    std::vector<ir::Index> indices;
+    for (int d = 0; d < factor.labels.size(); ++d) {
+      const Label label = factor.labels[d];
+      indices.push_back(factor.tensor.type.shape[d] == sizes[label] ? axes[label] : 0);
+    }
+    reads.push_back(compute.Cast(compute.Load(factor.tensor.id, std::move(indices)), dtype));
+  }
+  const ir::NodeId product =
+      reads.size() == 1 ? reads[0] : compute.Call(ir::ScalarOp::kMultiply, {reads[0], reads[1]});
+  if (!reduces) return site.Map(compute, product);
+  if (!site.Check(compute.space())) return Poison{};
+  ir::Op op = compute.Build({&product, 1}, ir::Reducer::kSum);
+  op.As<ir::Compute>()->allow_tf32 = precision.allow_tf32;
+  return site.Wrap(site.builder().Add(
+      std::move(op), ir::TensorType{precision.result, compute.space().ParallelShape()}));
+}
+
+Value Matmul(const Site& site, Arguments args) {
+  auto refuse = [&](const std::string& reason) {
+    return site.Error(fmt::format("cannot multiply {} by {}: {}", Describe(args[0].value),
+                                  Describe(args[1].value), reason),
+                      DeclarationNotes({&args[0], &args[1]}));
+  };
+  const ir::Shape& left = ShapeOf(args[0].value);
+  const ir::Shape& right = ShapeOf(args[1].value);
+  if (left.empty() || right.empty()) {
+    return refuse(fmt::format("'{}' needs vectors or matrices", site.name));
+  }
+  auto batch_of = [](const ir::Shape& shape) {
+    return ir::Shape(shape.begin(), shape.end() - std::min<ptrdiff_t>(std::ssize(shape), 2));
+  };
+  ir::Shape batch = batch_of(left);
+  auto conflict = Broadcast(batch, batch_of(right));
+  const ir::Dim& inner = right[right.size() == 1 ? 0 : right.size() - 2];
+  if (left.back() != inner) conflict = {left.back().extent.bound(), inner.extent.bound()};
+  if (conflict) return refuse(fmt::format("{} and {} differ", conflict->first, conflict->second));
+
+  std::optional<std::vector<Factor>> factors = AsFactors(site, args.first(2));
+  if (!factors) return Poison{};
+  const auto precision =
+      AsPrecision(site, args[0], (*factors)[0].tensor.type.dtype, args[2], args[3]);
+  if (!precision) return Poison{};
+  Labels output = BroadcastLabels(static_cast<int>(batch.size()));
+  Labels& a = (*factors)[0].labels = BroadcastLabels(static_cast<int>(left.size()) - 2);
+  Labels& b = (*factors)[1].labels = BroadcastLabels(static_cast<int>(right.size()) - 2);
+  if (left.size() > 1) a.push_back(output.emplace_back('m'));
+  a.push_back('k');
+  b.push_back('k');
+  if (right.size() > 1) b.push_back(output.emplace_back('n'));
+  return Contract(site, *factors, output, *precision, /*name_axes=*/false);
+}
+
+// The letters of one term of an einsum, around its "..." if it has one.
+struct Term {
+  std::string_view before;
+  std::optional<std::string_view> after;
+
+  explicit Term(std::string_view text) : before(text.substr(0, text.find("..."))) {
+    if (before.size() < text.size()) after = text.substr(before.size() + 3);
+  }
+  int letters() const { return static_cast<int>(before.size() + after.value_or("").size()); }
+  bool IsValid() const {
+    return absl::c_all_of(before, absl::ascii_isalpha) &&
+           absl::c_all_of(after.value_or(""), absl::ascii_isalpha);
+  }
+  Labels WithBroadcast(int count) const {
+    Labels labels = BroadcastLabels(count);
+    labels.insert(labels.begin(), before.begin(), before.end());
+    if (after) labels.insert(labels.end(), after->begin(), after->end());
+    return labels;
+  }
+};
+
+// The steps of an einsum give a message if the subscripts are wrong.
+using Mistake = std::optional<std::string>;
+
+Mistake LabelInputs(std::string_view inputs, std::vector<Factor>& factors) {
+  const std::vector<std::string_view> texts = absl::StrSplit(inputs, ',');
+  if (texts.size() != factors.size()) {
+    return fmt::format("the subscripts describe {}, but {} given",
+                       Count(std::ssize(texts), "operand"),
+                       factors.size() == 1 ? "1 is" : fmt::format("{} are", factors.size()));
+  }
+  for (int i = 0; i < texts.size(); ++i) {
+    const Term term(texts[i]);
+    const ir::TensorType& type = factors[i].tensor.type;
+    if (!term.IsValid())
+      return fmt::format("\"{}\" may hold only letters and one \"...\"", texts[i]);
+    if (term.after ? term.letters() > type.rank() : term.letters() != type.rank()) {
+      return fmt::format("\"{}\" names {}, but its operand is {}", texts[i],
+                         Count(term.letters(), "dimension"), Describe(type));
+    }
+    factors[i].labels = term.WithBroadcast(type.rank() - term.letters());
+  }
+  return std::nullopt;
+}
+
+Mistake CheckSizes(std::span<const Factor> factors) {
+  std::map<Label, std::pair<int64_t, const Factor*>> seen;
+  for (const Factor& factor : factors) {
+    for (int d = 0; d < factor.labels.size(); ++d) {
+      const Label label = factor.labels[d];
+      const int64_t size = factor.tensor.type.shape[d].extent.bound();
+      auto& [known, source] = seen.try_emplace(label, size, &factor).first->second;
+      const bool broadcasts = source != &factor && (known == 1 || size == 1);
+      if (size != known && !broadcasts) {
+        return fmt::format("{} is {} in {}, but {} in {}",
+                           label > 0 ? fmt::format("'{:c}'", label) : "a dimension of \"...\"",
+                           known, Describe(source->tensor.type), size,
+                           Describe(factor.tensor.type));
+      }
+      if (known == 1) known = size, source = &factor;
+    }
+  }
+  return std::nullopt;
+}
+
+// With no "->", the output is the broadcast dimensions and then the letters used once, in order.
+Mistake LabelOutput(std::optional<std::string_view> text, std::span<const Factor> factors,
+                    Labels& output) {
+  std::map<Label, int> uses;
+  for (const Factor& factor : factors) {
+    for (Label label : factor.labels) ++uses[label];
+  }
+  if (!text) {
+    for (const auto& [label, count] : uses) {
+      if (label < 0 || count == 1) output.push_back(label);
+    }
+    return std::nullopt;
+  }
+  const Term term(*text);
+  const int broadcast = uses.empty() ? 0 : std::max(-uses.begin()->first, 0);
+  if (!term.IsValid()) return fmt::format("\"{}\" may hold only letters and one \"...\"", *text);
+  if (broadcast > 0 && !term.after) return "the output needs \"...\", since an input has it";
+  output = term.WithBroadcast(broadcast);
+  for (Label label : output) {
+    if (!uses.contains(label)) return fmt::format("the output's '{:c}' is in no input", label);
+    if (absl::c_count(output, label) > 1) return fmt::format("the output has '{:c}' twice", label);
+  }
+  return std::nullopt;
+}
+
+// Multiplies from the left. Each product keeps the labels that are still needed.
+Value ContractInTurn(const Site& site, std::vector<Factor> factors, const Labels& output,
+                     const Precision& precision) {
+  std::map<Label, size_t> last_use;
+  for (size_t i = 0; i < factors.size(); ++i) {
+    for (Label label : factors[i].labels) last_use[label] = i;
+  }
+  for (Label label : output) last_use[label] = factors.size();
+  std::span rest(factors);
+  for (size_t i = 1; rest.size() > 2; ++i, rest = rest.subspan(1)) {
+    Labels kept;
+    for (const Factor& factor : rest.first(2)) {
+      for (Label label : factor.labels) {
+        if (last_use[label] > i && !absl::c_linear_search(kept, label)) kept.push_back(label);
+      }
+    }
+    const Value product = Contract(site, rest.first(2), kept, precision, /*name_axes=*/true);
+    if (product.Is<Poison>()) return product;
+    rest[1] = {*product.As<Tensor>(), std::move(kept)};
+  }
+  return Contract(site, rest, output, precision, /*name_axes=*/true);
+}
+
+// The arguments are subscripts, dtype, precision, and then the operands.
+Value Einsum(const Site& site, Arguments args) {
+  const auto* subscripts = args[0].value.As<std::string>();
+  if (subscripts == nullptr) {
+    Mismatch(site, args[0], "the first argument of 'einsum'", "a string such as \"ij,jk->ik\"");
+    return Poison{};
+  }
+  std::optional<std::vector<Factor>> factors = AsFactors(site, args.subspan(3));
+  if (!factors) return Poison{};
+  const std::string text = absl::StrReplaceAll(*subscripts, {{" ", ""}});
+  const std::vector<std::string_view> sides = absl::StrSplit(text, absl::MaxSplits("->", 1));
+  Labels output;
+  Mistake mistake = LabelInputs(sides[0], *factors);
+  if (!mistake) mistake = CheckSizes(*factors);
+  if (!mistake) {
+    mistake =
+        LabelOutput(sides.size() == 2 ? std::optional(sides[1]) : std::nullopt, *factors, output);
+  }
+  if (mistake) return site.Error(args[0], *mistake);
+  const auto precision =
+      AsPrecision(site, args[3], (*factors)[0].tensor.type.dtype, args[1], args[2]);
+  return precision ? ContractInTurn(site, std::move(*factors), output, *precision) : Poison{};
+}
+
+}  // namespace
+
+void AddContractions(BuiltinTable& table) {
+  table["matmul"] = {{"x1", "x2", "dtype", "precision"}, 2, Matmul};
+  table["einsum"] = {{"subscripts", "dtype", "precision"}, 1, Einsum, /*variadic=*/true};
+}
+
+}  // namespace tdsl::frontend

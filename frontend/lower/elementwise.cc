@@ -1,0 +1,154 @@
+#include "frontend/lower/elementwise.h"
+
+#include <algorithm>
+
+#include "fmt/format.h"
+#include "frontend/lower/conversions.h"
+#include "frontend/lower/operands.h"
+#include "frontend/lower/weak_arithmetic.h"
+
+namespace tdsl::frontend {
+namespace {
+
+using ir::DType;
+using ir::ScalarOp;
+
+template <typename T>
+bool AnyIs(std::span<const Operand> operands) {
+  return std::ranges::any_of(operands, &Value::Is<T>, &Operand::value);
+}
+
+// The operands that must have one type: all but the condition of `where`.
+std::span<const Operand> Data(ScalarOp op, std::span<const Operand> operands) {
+  return operands.subspan(op == ScalarOp::kWhere ? 1 : 0);
+}
+
+bool CheckKinds(const Site& site, ScalarOp op, std::span<const Operand> operands) {
+  for (const Operand& operand : operands) {
+    if (DTypeOf(operand.value)) continue;
+    Mismatch(site, operand, fmt::format("an operand of '{}'", site.name), "a tensor or a number");
+    return false;
+  }
+  if (op != ScalarOp::kWhere || DTypeOf(operands[0].value) == DType::kBool) return true;
+  Mismatch(site, operands[0], "the condition", "bool");
+  return false;
+}
+
+bool IsRounding(ScalarOp op) {
+  return op == ScalarOp::kFloor || op == ScalarOp::kCeil || op == ScalarOp::kRound ||
+         op == ScalarOp::kTrunc;
+}
+
+// The type of weak operands that meet no other.
+DType DefaultType(ScalarOp op, std::span<const Operand> data) {
+  const bool any_float =
+      std::ranges::any_of(data, [](const Operand& o) { return DTypeOf(o.value) == DType::kF32; });
+  const bool needs_float = Info(op).domain == ir::Domain::kFloat && !IsRounding(op);
+  const bool negative_power = op == ScalarOp::kPow && KnownInteger(data[1].value).value_or(0) < 0;
+  return any_float || needs_float || negative_power ? DType::kF32 : DType::kI32;
+}
+
+Value ApplyToElements(const Site& site, ScalarOp op, std::span<const Operand> operands,
+                      DType dtype) {
+  const std::optional<ir::NodeId> node = ApplyInType(site, op, operands, dtype);
+  if (!node) return Poison{};
+  return Element{site.emitter.elements->node(*node).dtype, *node};
+}
+
+Value ApplyToTensors(const Site& site, ScalarOp op, std::span<const Operand> operands,
+                     DType dtype) {
+  ir::Shape shape;
+  for (const Operand& operand : operands) {
+    const auto conflict = Broadcast(shape, ShapeOf(operand.value));
+    if (!conflict) continue;
+    const Operand& other = *std::ranges::find_if(operands, [&](const Operand& earlier) {
+      ir::Shape theirs = ShapeOf(earlier.value);
+      return Broadcast(theirs, ShapeOf(operand.value)) == conflict;
+    });
+    return site.Error(
+        fmt::format("cannot broadcast {} with {}: {} and {} differ", Describe(other.value),
+                    Describe(operand.value), conflict->first, conflict->second),
+        DeclarationNotes({&other, &operand}));
+  }
+  ir::ComputeBuilder compute = site.NewCompute(shape);
+  absl::InlinedVector<ir::NodeId, 3> args;
+  for (const Operand& operand : operands) {
+    const Value typed = Adapt(site, operand, dtype);
+    if (typed.Is<Poison>()) return typed;
+    args.push_back(LoadBroadcast(compute, typed));
+  }
+  const ir::NodeId result = compute.Call(op, std::move(args));
+  if (AnyIs<Tensor>(operands)) return site.Map(compute, result);
+  return Constant{compute.node(result).dtype, *compute.node(result).As<ir::Scalar>()};
+}
+
+// The type that loses least when values of `a` and `b` are cast to it.
+DType WiderType(DType a, DType b) {
+  auto rank = [](DType t) { return std::tuple(IsFloat(t), t != DType::kBool, SizeOf(t)); };
+  return rank(b) > rank(a) ? b : a;
+}
+
+}  // namespace
+
+Poison ReportMixedTypes(const Site& site, std::string_view verb, const Operand& a,
+                        const Operand& b) {
+  const DType type_a = DTypeOf(a.value).value_or(DType::kBool);
+  const DType wider = WiderType(type_a, DTypeOf(b.value).value_or(DType::kBool));
+  return site.Error(
+      fmt::format("cannot {} {} and {}: their element types differ{}", verb, Describe(a.value),
+                  Describe(b.value), CastAdvice(wider == type_a ? b : a, wider)),
+      DeclarationNotes({&a, &b}));
+}
+
+bool CheckDomain(const Site& site, ir::Domain domain, const Operand& operand, DType dtype) {
+  if (Contains(domain, dtype)) return true;
+  std::string_view needs;
+  std::string advice;
+  switch (domain) {
+    case ir::Domain::kFloat:
+      needs = "floats";
+      advice = CastAdvice(operand, DType::kF32);
+      if (site.name == "/") advice += ", or '//' to round down";
+      break;
+    case ir::Domain::kBool:
+      needs = "bool";
+      advice = fmt::format("; write {} != 0", operand.Spelling());
+      break;
+    case ir::Domain::kNumber:
+      needs = "numbers";
+      advice = CastAdvice(operand, DType::kI32);
+      break;
+    default:
+      needs = domain == ir::Domain::kBits ? "integers or bool" : "integers";
+  }
+  site.Error(fmt::format("'{}' needs {}, but is given {}{}", site.name, needs,
+                         Describe(operand.value), advice),
+             DeclarationNotes({&operand}));
+  return false;
+}
+
+Value ApplyScalarOp(const Site& site, ScalarOp op, std::span<const Operand> operands) {
+  if (AnyIs<Poison>(operands) || !CheckKinds(site, op, operands)) return Poison{};
+  const std::span<const Operand> data = Data(op, operands);
+  const auto typed = std::ranges::find_if_not(data, IsWeak, &Operand::value);
+  const bool all_weak = typed == data.end();
+  const DType dtype =
+      all_weak ? DefaultType(op, data) : DTypeOf(typed->value).value_or(DType::kBool);
+  for (const Operand& operand : data) {
+    if (IsWeak(operand.value) ? CanAdapt(operand.value, dtype) : DTypeOf(operand.value) == dtype) {
+      continue;
+    }
+    const auto [first, second] = std::minmax({&*typed, &operand});
+    return ReportMixedTypes(site, fmt::format("apply '{}' to", site.name), *first, *second);
+  }
+  if (IsRounding(op) && IsInteger(dtype)) return operands[0].value;
+  if (!CheckDomain(site, Info(op).domain, all_weak ? data.back() : *typed, dtype)) return Poison{};
+
+  const bool in_notation = AnyIs<Element>(operands);
+  if (all_weak && (in_notation || !AnyIs<Tensor>(operands))) {
+    return ApplyToWeak(site, op, operands, IsFloat(dtype));
+  }
+  return (in_notation ? ApplyToElements : ApplyToTensors)(site, op, operands, dtype);
+}
+
+}  // namespace tdsl::frontend

@@ -1,0 +1,119 @@
+#include "frontend/lower/expressions.h"
+
+#include "absl/functional/overload.h"
+#include "fmt/format.h"
+#include "frontend/lower/calls.h"
+#include "frontend/lower/operands.h"
+#include "frontend/lower/operators.h"
+#include "frontend/lower/subscripts.h"
+
+namespace tdsl::frontend {
+namespace {
+
+Operand Evaluate(Frame& frame, const syntax::Expr& expr, bool is_condition);
+
+Value EvaluateLiteral(const syntax::Literal& literal) {
+  return std::visit(absl::Overload{
+                        [](std::monostate) -> Value { return None{}; },
+                        [](bool value) -> Value { return Bool(value); },
+                        [](uint64_t value) -> Value { return Integer{value}; },
+                        [](double value) -> Value { return Real{value}; },
+                        [](const std::string& text) -> Value { return text; },
+                    },
+                    literal.value);
+}
+
+Value EvaluateChain(Frame& frame, const syntax::Chain& chain, bool is_condition) {
+  // Before the subscript on its left is refused for being out of range.
+  for (const syntax::Chain::Link& link : chain.links) {
+    if (link.op == "??") return frame.session().Unsupported(link.location, "'?\?'");
+  }
+  Operand left = EvaluateOperand(frame, *chain.first);
+  std::optional<Operand> compared;  // In `a < b < c`, b.
+  for (const syntax::Chain::Link& link : chain.links) {
+    const bool is_logical = link.op == "and" || link.op == "or";
+    if (is_condition && is_logical && KnownBool(left.value) == (link.op == "or")) continue;
+    const Operand right = Evaluate(frame, *link.operand, is_condition && is_logical);
+    const bool continues = compared && IsComparison(link.op);
+    Operand result{
+        ApplyBinary(frame.At(link.location, link.op), continues ? *compared : left, right),
+        link.location};
+    if (continues) result.value = ApplyBinary(frame.At(link.location, "and"), left, result);
+    compared = IsComparison(link.op) ? std::optional(right) : std::nullopt;
+    left = std::move(result);
+  }
+  return std::move(left.value);
+}
+
+Value EvaluateSequence(Frame& frame, const syntax::Sequence& sequence, const Site& site) {
+  std::vector<Value> items;
+  for (const syntax::Expr& item : sequence.items)
+    items.push_back(EvaluateOperand(frame, item).value);
+  return Pack(site, sequence.is_list ? Tuple::Kind::kList : Tuple::Kind::kTuple, std::move(items));
+}
+
+Value EvaluateSubscript(Frame& frame, const syntax::Subscript& subscript, const Site& site) {
+  const Operand base = EvaluateOperand(frame, *subscript.base);
+  std::vector<Selector> selectors;
+  for (const syntax::Subscript::Item& item : subscript.items) {
+    auto part = [&](const syntax::ExprPtr& expr) {
+      return expr ? EvaluateOperand(frame, *expr) : Operand{None{}, item.location};
+    };
+    selectors.push_back(
+        {item.kind, item.location, part(item.begin), part(item.end), part(item.step)});
+  }
+  return Subscript(site, base, selectors);
+}
+
+Operand Evaluate(Frame& frame, const syntax::Expr& expr, bool is_condition) {
+  Operand result{Poison{}, expr.location, &expr};
+  if (!frame.session().Enter(expr.location)) return result;
+  const ir::Location& at = expr.location;
+  const auto evaluate = absl::Overload{
+      [&](const syntax::Name& name) {
+        Operand found = frame.LookUp(name.text, at);
+        result.declared = found.declared;
+        return std::move(found.value);
+      },
+      [&](const syntax::Literal& literal) { return EvaluateLiteral(literal); },
+      [&](const syntax::Unary& unary) {
+        return ApplyUnary(frame.At(at, unary.op), Evaluate(frame, *unary.operand, is_condition));
+      },
+      [&](const syntax::Chain& chain) { return EvaluateChain(frame, chain, is_condition); },
+      [&](const syntax::Sequence& items) { return EvaluateSequence(frame, items, frame.At(at)); },
+      [&](const syntax::Call& call) { return EvaluateCall(frame, call, at); },
+      [&](const syntax::Subscript& subscript) {
+        return EvaluateSubscript(frame, subscript, frame.At(at));
+      },
+      [&](const syntax::Member& member) {
+        return TakeMember(frame.At(at, member.name.text), EvaluateOperand(frame, *member.base),
+                          member.name);
+      },
+      [&](const syntax::Closure&) -> Value { return frame.session().Unsupported(at, "a closure"); },
+  };
+  result.value = std::visit(evaluate, expr.kind);
+  frame.session().Leave();
+  return result;
+}
+
+}  // namespace
+
+Operand EvaluateOperand(Frame& frame, const syntax::Expr& expr) {
+  return Evaluate(frame, expr, /*is_condition=*/false);
+}
+
+Operand EvaluateCondition(Frame& frame, const syntax::Expr& expr) {
+  return Evaluate(frame, expr, /*is_condition=*/true);
+}
+
+Value EvaluateAtTopLevel(Session& session, Unit& unit, const syntax::Expr& expr) {
+  const auto emitter = std::make_unique<Emitter>(session);
+  Frame frame(*emitter, unit);
+  Value value = EvaluateOperand(frame, expr).value;
+  if (!Holds<Tensor>(value)) return value;
+  return session.Error(
+      expr.location,
+      fmt::format("this must be known at compile time, but it is {}", Describe(value)));
+}
+
+}  // namespace tdsl::frontend

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "frontend/lower/session.h"
+
+// Each reads an operand as the kind of thing that an operation needs, or reports that it is not
+// and gives nothing. Poison gives nothing, silently. `what` names the operand: "a size".
+namespace tdsl::frontend {
+
+// Reports "<what> must be <expected>, but this is ...".
+std::nullopt_t Mismatch(const Site& site, const Operand& operand, std::string_view what,
+                        std::string_view expected);
+
+std::optional<int64_t> AsInteger(const Site& site, const Operand& operand, std::string_view what);
+std::optional<double> AsReal(const Site& site, const Operand& operand, std::string_view what);
+std::optional<ir::Dim> AsSize(const Site& site, const Operand& operand);
+std::optional<ir::Shape> AsShape(const Site& site, const Operand& operand);
+
+// None gives `otherwise`.
+std::optional<bool> AsFlag(const Site& site, const Operand& operand, std::string_view what,
+                           bool otherwise);
+std::optional<ir::DType> AsDType(const Site& site, const Operand& operand,
+                                 std::optional<ir::DType> otherwise);
+
+// A number becomes a tensor with no dimensions.
+std::optional<Tensor> AsTensor(const Site& site, const Operand& operand);
+
+// One axis or a list of distinct ones, counted from either end of `rank` dimensions.
+std::optional<std::vector<int>> AsAxes(const Site& site, const Operand& operand, int rank);
+
+// The items of a tuple or list, each with its own location where it has one; else the operand.
+std::vector<Operand> Items(const Operand& operand);
+
+// The reverse. It is Poison if an item is, so no tuple holds Poison.
+Value Pack(const Site& site, Tuple::Kind kind, std::vector<Value> items);
+
+}  // namespace tdsl::frontend

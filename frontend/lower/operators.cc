@@ -1,0 +1,109 @@
+#include "frontend/lower/operators.h"
+
+#include <algorithm>
+#include <array>
+
+#include "fmt/format.h"
+#include "frontend/lower/builtins.h"
+#include "frontend/lower/frame.h"
+#include "frontend/lower/operands.h"
+
+namespace tdsl::frontend {
+namespace {
+
+using Meanings = absl::flat_hash_map<std::string_view, std::string_view>;
+
+// The built-in that each operator stands for.
+const Meanings kUnary = {
+    {"-", "negative"}, {"+", "positive"}, {"~", "bitwise_invert"}, {"not", "logical_not"}};
+const Meanings kComparisons = {{"==", "equal"},      {"!=", "not_equal"}, {"<", "less"},
+                               {"<=", "less_equal"}, {">", "greater"},    {">=", "greater_equal"}};
+// clang-format off
+const Meanings kArithmetic = {
+    {"+", "add"}, {"-", "subtract"}, {"*", "multiply"}, {"/", "divide"}, {"//", "floor_divide"},
+    {"%", "remainder"}, {"**", "pow"}, {"@", "matmul"},
+    {"&", "bitwise_and"}, {"|", "bitwise_or"}, {"^", "bitwise_xor"},
+    {"<<", "bitwise_left_shift"}, {">>", "bitwise_right_shift"},
+    {"and", "logical_and"}, {"or", "logical_or"},
+};
+// clang-format on
+
+// Equality of types, shapes, strings and None. Nothing if it is not for the compiler to decide.
+std::optional<bool> AreEqual(const Value& a, const Value& b) {
+  if (a.Is<None>() || b.Is<None>()) return a.Is<None>() && b.Is<None>();
+  if (a.Is<ir::DType>() && b.Is<ir::DType>()) return *a.As<ir::DType>() == *b.As<ir::DType>();
+  if (a.Is<std::string>() && b.Is<std::string>())
+    return *a.As<std::string>() == *b.As<std::string>();
+  if (!IsSequence(a) || !IsSequence(b)) return std::nullopt;
+  const std::vector<Value>& left = a.As<Tuple>()->items();
+  const std::vector<Value>& right = b.As<Tuple>()->items();
+  auto is_integer = [](const Value& item) { return KnownInteger(item).has_value(); };
+  if (!std::ranges::all_of(left, is_integer) || !std::ranges::all_of(right, is_integer)) {
+    return std::nullopt;
+  }
+  return std::ranges::equal(left, right, {}, KnownInteger, KnownInteger);
+}
+
+Value ModuleMember(const Site& site, const Operand& base, const syntax::Identifier& name) {
+  Unit& unit = **base.value.As<Unit*>();
+  if (const auto found = unit.globals.find(name.text); found != unit.globals.end()) {
+    return Resolve(site.session(), unit, found->second);
+  }
+  std::vector<std::string> known;
+  for (const auto& [other, global] : unit.globals) known.push_back(other);
+  return site.session().Error(name.location,
+                              fmt::format("module '{}' has no '{}'{}", base.Spelling(), name.text,
+                                          ir::SuggestNearest(name.text, known)));
+}
+
+}  // namespace
+
+Value ApplyUnary(const Site& site, const Operand& operand) {
+  return CallBuiltin(kUnary.at(site.name), site, {operand});
+}
+
+Value ApplyBinary(const Site& site, const Operand& left, const Operand& right) {
+  if (left.value.Is<Poison>() || right.value.Is<Poison>()) return Poison{};
+  if (site.name == "..") return Pack(site, Tuple::Kind::kRange, {left.value, right.value});
+  if (site.name == "+" && IsSequence(left.value) && IsSequence(right.value)) {
+    const Tuple& first = *left.value.As<Tuple>();
+    std::vector<Value> items = first.items();
+    std::ranges::copy(right.value.As<Tuple>()->items(), std::back_inserter(items));
+    return Pack(site, first.kind, std::move(items));
+  }
+  if (site.name == "==" || site.name == "!=") {
+    if (const auto equal = AreEqual(left.value, right.value))
+      return Bool(*equal == (site.name == "=="));
+  }
+  const Meanings& meanings = IsComparison(site.name) ? kComparisons : kArithmetic;
+  return CallBuiltin(meanings.at(site.name), site, {left, right});
+}
+
+bool IsComparison(std::string_view op) { return kComparisons.contains(op); }
+
+Value TakeMember(const Site& site, const Operand& base, const syntax::Identifier& name) {
+  if (base.value.Is<Poison>()) return base.value;
+  if (base.value.Is<Unit*>()) return ModuleMember(site, base, name);
+  std::string advice;
+  if (const std::optional<ir::DType> dtype = DTypeOf(base.value)) {
+    const ir::TensorType type{*dtype, ShapeOf(base.value)};
+    if (name.text == "dtype") return *dtype;
+    if (name.text == "ndim") return Integer{type.rank()};
+    if (name.text == "size") return Integer{type.MaxElements()};
+    if (name.text == "T") return CallBuiltin("transpose", site, {base});
+    if (name.text == "mT") return CallBuiltin("matrix_transpose", site, {base});
+    if (name.text == "shape") {
+      std::vector<Value> sizes(type.rank());
+      std::ranges::transform(type.shape, sizes.begin(), SizeValue);
+      return MakeTuple(Tuple::Kind::kList, std::move(sizes));
+    }
+    advice = FindBuiltin(name.text)
+                 ? fmt::format("; write {}({})", name.text, base.Spelling())
+                 : ir::SuggestNearest(name.text,
+                                      std::array<std::string, 4>{"dtype", "ndim", "shape", "size"});
+  }
+  return site.session().Error(name.location, fmt::format("{} has no member '{}'{}",
+                                                         Describe(base.value), name.text, advice));
+}
+
+}  // namespace tdsl::frontend

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "frontend/lower/session.h"
+
+namespace tdsl::frontend {
+
+// clang-format off
+enum class Reduction : uint8_t {
+  kSum, kProd, kMean, kMax, kMin, kArgMax, kArgMin, kAny, kAll, kVariance, kStd,
+};
+// clang-format on
+
+struct ReductionOptions {
+  ir::Index first_position;     // What argmax gives for the first element.
+  double correction = 0;        // A variance divides by the count less this.
+  bool exact_products = false;  // In a sum, a product of two reads is not rounded to their type.
+};
+
+// Reduces `element`, the node for `source`, over the reduced axes of `compute`.
+Value Reduce(const Site& site, Reduction reduction, const Operand& source,
+             ir::ComputeBuilder& compute, ir::NodeId element, const ReductionOptions& options);
+
+}  // namespace tdsl::frontend

@@ -1,0 +1,141 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/node_hash_map.h"
+#include "frontend/lower/value.h"
+#include "frontend/source_file.h"
+#include "ir/builder.h"
+#include "ir/diagnostics.h"
+#include "ir/module.h"
+
+namespace tdsl::frontend {
+
+// A name declared at the top of a file.
+struct Global {
+  std::string name;
+  ir::Location declared;
+  Value value;
+  const syntax::Expr* pending = nullptr;  // A constant's expression, until its first use.
+  bool evaluating = false;
+};
+
+// One source file.
+struct Unit {
+  SourceFilePtr file;
+  syntax::Program program;
+  absl::node_hash_map<std::string, Global> globals;
+};
+
+// A function, checked for one set of argument types and compile-time values.
+struct Instance {
+  std::string name;
+  Value result;            // Its tensors stand for the results of the IR function, in order.
+  int64_t operations = 0;  // With its calls inlined.
+};
+
+// The state of one compilation.
+class Session {
+ public:
+  struct ActiveCall {
+    UserFunction callee;
+    ir::Location location;
+    bool in_body = false;  // Else its arguments are being checked.
+  };
+
+  // An error inside a library moves to the user's call, and gains a note for each active call.
+  Poison Error(ir::Location location, std::string message, std::vector<ir::Note> notes = {});
+  Poison Unsupported(ir::Location location, std::string_view what);
+
+  // Reports a limit that was passed. Nothing is evaluated or reported afterwards.
+  Poison Halt(ir::Location location, std::string message);
+  bool halted() const { return halted_; }
+
+  // Bracket the evaluation of each expression and block. After false, do not Leave.
+  bool Enter(const ir::Location& location);
+  void Leave() { --depth_; }
+
+  std::optional<int> MeshAxisNamed(std::string_view name) const;
+
+  // "f", then "f.1", "f.2"...
+  std::string NewFunctionName(const std::string& name);
+
+  ir::Diagnostics diagnostics;
+  ir::Module module;
+  std::vector<ActiveCall> calls;
+  absl::flat_hash_map<std::string, Instance> instances;
+  absl::flat_hash_set<const syntax::Function*> called;
+
+ private:
+  absl::flat_hash_map<std::string, int> name_counts_;
+  int depth_ = 0;
+  int64_t steps_ = 0;
+  bool halted_ = false;
+};
+
+// An IR function under construction.
+struct Emitter {
+  explicit Emitter(Session& session) : session(session) {}
+  Emitter(const Emitter&) = delete;
+
+  Tensor AddParameter(ir::TensorType type, const std::string& name);
+  int64_t Operations() const { return std::ssize(function.body.ops) + callee_operations; }
+
+  Session& session;
+  ir::Function function;
+  ir::Builder builder{function};
+  int64_t callee_operations = 0;
+
+  // Inside index notation: the nodes of every Element, over an axis for each index met so far.
+  std::optional<ir::ComputeBuilder> elements;
+  std::vector<int> open_indices;  // The axes that are in scope, outermost first.
+};
+
+// A value, and where it was written.
+struct Operand {
+  Value value;
+  ir::Location location;
+  const syntax::Expr* expr = nullptr;
+  const ir::Location* declared = nullptr;  // Set if `expr` is a declared name.
+
+  // The name, or "...": for showing what to write.
+  std::string_view Spelling() const;
+};
+
+// "'x' is declared here", for those that are names.
+std::vector<ir::Note> DeclarationNotes(std::initializer_list<const Operand*> operands);
+
+// The source operation that is being lowered.
+struct Site {
+  Emitter& emitter;
+  ir::Location location;
+  std::string_view name;  // As written: "+", "sum".
+
+  Session& session() const { return emitter.session; }
+  Poison Error(std::string message, std::vector<ir::Note> notes = {}) const;
+  Poison Error(const Operand& operand, std::string message) const;
+
+  // Each reports a size that is past the limits.
+  bool Check(const ir::Shape& shape) const;
+  bool Check(const ir::Space& space) const;
+
+  ir::Builder& builder() const;  // It gives ops this location.
+  ir::ComputeBuilder NewCompute(const ir::Shape& parallel = {}) const;
+  Tensor Wrap(ir::ValueId id) const { return {id, emitter.function.type(id)}; }
+  Value Map(const ir::ComputeBuilder& compute, ir::NodeId yield) const;
+};
+
+// "; did you mean ...?", or else "; the program's <plural> are ...".
+std::string ListChoices(std::string_view name, std::span<const std::string> known,
+                        std::string_view plural);
+
+// "1 dimension", "2 dimensions".
+std::string Count(int64_t count, std::string_view noun);
+
+}  // namespace tdsl::frontend

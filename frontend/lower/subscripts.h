@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+
+#include "frontend/lower/session.h"
+
+namespace tdsl::frontend {
+
+// An item of a subscript, evaluated. A part that was left out is None.
+struct Selector {
+  syntax::Subscript::Item::Kind kind;
+  ir::Location location;
+  Operand begin;  // Or the index.
+  Operand end;
+  Operand step;
+};
+
+// `base[selectors]`: part of a tuple or a tensor, or in index notation one element.
+Value Subscript(const Site& site, const Operand& base, std::span<const Selector> selectors);
+
+// How many of begin, begin + step, ... come before `end`.
+int64_t StepsBetween(int64_t begin, int64_t end, int64_t step);
+
+}  // namespace tdsl::frontend

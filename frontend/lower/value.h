@@ -1,0 +1,129 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "frontend/syntax/tree.h"
+#include "ir/op.h"
+
+// Checking and lowering are one walk: the front end runs the program on these values, working out
+// what is known at compile time and emitting an op for the rest.
+namespace tdsl::frontend {
+
+struct Builtin;
+struct Unit;
+struct Value;
+
+// What an error leaves behind. Whatever uses it gives Poison again, silently.
+struct Poison {
+  bool unsupported = false;  // It names a feature that we lack, so a call's arguments mean nothing.
+};
+
+struct None {};
+
+// Integer and Real are weak: they take the type of the operand that they meet.
+struct Integer {
+  __int128 value;
+  std::string name;  // Of the constant or generic size that it came from, if any.
+};
+
+struct Real {
+  double value;
+};
+
+// A scalar that has a type and is known at compile time.
+struct Constant {
+  ir::DType dtype;
+  ir::Scalar value;
+};
+
+struct Tensor {
+  ir::ValueId id;
+  ir::TensorType type;
+};
+
+// In index notation, a scalar that depends on the indices: a node of Emitter::elements.
+struct Element {
+  ir::DType dtype;
+  ir::NodeId node;
+  // Indices and arithmetic on them are weak. They are also worked out in 64 bits, in case they
+  // meet such a type.
+  std::optional<ir::NodeId> wide;
+  std::optional<ir::Index> index;  // Set if it can be a subscript.
+  int index_size = 0;              // A bound on the size of that expression.
+  bool is_cast = false;            // A written cast always rounds.
+};
+
+struct Tuple {
+  enum class Kind : uint8_t { kTuple, kList, kRange };
+  Kind kind;
+  std::shared_ptr<const std::vector<Value>> shared_items;
+  int64_t total_items;  // Those of nested tuples too.
+
+  const std::vector<Value>& items() const { return *shared_items; }
+};
+
+struct UserFunction {
+  const syntax::Function* syntax;
+  Unit* unit;
+};
+
+struct Value {
+  using Kind = std::variant<Poison, None, Integer, Real, Constant, Tensor, Element, Tuple,
+                            ir::DType, std::string, UserFunction, const Builtin*, Unit*>;
+  Kind kind;
+
+  Value() = default;
+  template <typename T>
+  requires std::constructible_from<Kind, T> Value(T value)
+      : kind(std::move(value)) {}  // NOLINT(google-explicit-constructor)
+
+  template <typename T>
+  const T* As() const {
+    return std::get_if<T>(&kind);
+  }
+  template <typename T>
+  bool Is() const {
+    return std::holds_alternative<T>(kind);
+  }
+};
+
+Constant Bool(bool value);
+inline Integer SizeValue(const ir::Dim& dim) { return {dim.extent.bound(), dim.name}; }
+Tuple MakeTuple(Tuple::Kind kind, std::vector<Value> items);
+
+// The element type of a number or tensor. A weak value gives the type that it has on its own.
+std::optional<ir::DType> DTypeOf(const Value& value);
+bool IsWeak(const Value& value);
+bool IsSequence(const Value& value);  // A tuple or a list.
+bool IsUnsupported(const Value& value);
+const ir::Shape& ShapeOf(const Value& value);  // Empty for all but a tensor.
+
+// An Integer, or a Constant of an integer type.
+std::optional<__int128> KnownInteger(const Value& value);
+std::optional<bool> KnownBool(const Value& value);
+
+// Whether `value` is a T, or a tuple with one somewhere inside.
+template <typename T>
+bool Holds(const Value& value) {
+  const Tuple* tuple = value.As<Tuple>();
+  return tuple ? std::ranges::any_of(tuple->items(), Holds<T>) : value.Is<T>();
+}
+
+void ForEachTensor(const Value& value, absl::FunctionRef<void(const Tensor&)> visit);
+
+// `value` with each tensor in it replaced, in order.
+Value MapTensors(const Value& value, absl::FunctionRef<Tensor(const Tensor&)> replace);
+
+// For messages: "f32[B, 4]", "the number 1.5", "a tuple of 2".
+std::string Describe(const Value& value);
+
+// Equal for values that the compiler cannot tell apart. A tensor counts by its type.
+std::string Fingerprint(const Value& value);
+
+}  // namespace tdsl::frontend

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+
+#include "frontend/source_file.h"
+#include "frontend/syntax/tree.h"
+#include "ir/diagnostics.h"
+
+namespace tdsl::frontend::syntax {
+
+// Each gives nothing if it reports an error.
+std::optional<Program> ParseProgram(const SourceFilePtr& file, ir::Diagnostics& diagnostics);
+std::optional<Expr> ParseExpression(const SourceFilePtr& file, ir::Diagnostics& diagnostics);
+
+}  // namespace tdsl::frontend::syntax
