@@ -22,3 +22,4 @@ endfunction()
 tdsl_unit_tests(ir tdsl_ir)
 target_link_libraries(ir_test PRIVATE tdsl_frontend)  # Its modules are written as text.
 tdsl_unit_tests(runtime tdsl_emulated_kernels tdsl_emulated_host)
+tdsl_unit_tests(backend tdsl_backend tdsl_frontend)

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
@@ -37,9 +36,12 @@ struct Member {
   tdsl::Interval need;
 };
 
-ir::MeshAxes AxesOf(const ir::Interval& interval, ir::MeshAxes axes = {}) {
-  ir::CollectMeshAxes(interval.begin, axes);
-  ir::CollectMeshAxes(interval.count, axes);
+ir::MeshAxes AxesOf(const ir::Box& intervals) {
+  ir::MeshAxes axes;
+  for (const ir::Interval& interval : intervals) {
+    ir::CollectMeshAxes(interval.begin, axes);
+    ir::CollectMeshAxes(interval.count, axes);
+  }
   return axes;
 }
 
@@ -121,13 +123,12 @@ int64_t MaxStagedElements(const ir::Mesh& mesh, const ir::Exchange& exchange) {
   const ir::MeshAxes& group = exchange.group;
   std::vector<Side> send(exchange.have.size());
   std::vector<Side> receive(exchange.have.size());
-  ir::MeshAxes need_axes;
   for (size_t dim = 0; dim < exchange.have.size(); ++dim) {
     const ir::Interval& have = exchange.have[dim];
     const ir::Interval& need = exchange.need[dim];
-    const ir::MeshAxes used = AxesOf(have, AxesOf(need));
+    const ir::MeshAxes used = AxesOf({have, need});
     const ir::MeshAxes inner = Filter(used, group, true);
-    const int64_t repeats = mesh.Size(inner) / mesh.Size(Filter(AxesOf(need), group, true));
+    const int64_t repeats = mesh.Size(inner) / mesh.Size(Filter(AxesOf({need}), group, true));
     const auto measure_group = [&](const ir::Device& first) {
       std::vector<Member> members;
       mesh.ForEachInGroup(inner, first, [&](const ir::Device& device) {
@@ -136,10 +137,9 @@ int64_t MaxStagedElements(const ir::Mesh& mesh, const ir::Exchange& exchange) {
       Measure(members, repeats, send[dim], receive[dim]);
     };
     mesh.ForEachInGroup(Filter(used, group, false), ir::Device(mesh.axes.size()), measure_group);
-    need_axes = AxesOf(need, std::move(need_axes));
   }
   // Along an axis that `need` ignores, peers want the very piece that a device keeps.
-  const bool needs_differ = mesh.Size(Filter(group, need_axes, false)) == 1;
+  const bool needs_differ = mesh.Size(Filter(group, AxesOf(exchange.need), false)) == 1;
   return Bound(send, needs_differ) + Bound(receive, true);
 }
 
