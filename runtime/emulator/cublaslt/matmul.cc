@@ -41,10 +41,9 @@ void Pack(const Matrix& matrix, int64_t batch, int64_t first_row, bool tf32, Sum
   }
 }
 
-// Both clones round every product and every sum, so they give the same bits.
 template <typename Sum>
-[[gnu::target_clones("avx2", "default")]] void MultiplyPanels(const Sum* a, const Sum* b,
-                                                              int64_t depth, Sum* tile) {
+[[gnu::always_inline]] inline void SumProducts(const Sum* a, const Sum* b, int64_t depth,
+                                               Sum* tile) {
   using Vector [[gnu::vector_size(kVectorBytes)]] = Sum;
   Vector sums[kTileColumns][2] = {};
   for (int64_t k = 0; k < depth; ++k, a += kTileRows<Sum>, b += kTileColumns) {
@@ -58,6 +57,17 @@ template <typename Sum>
     }
   }
   std::memcpy(tile, sums, sizeof(sums));
+}
+
+// Both clones round every product and every sum, so they give the same bits.
+[[gnu::target_clones("avx2", "default")]] void MultiplyPanels(const float* a, const float* b,
+                                                              int64_t depth, float* tile) {
+  SumProducts(a, b, depth, tile);
+}
+
+[[gnu::target_clones("avx2", "default")]] void MultiplyPanels(const double* a, const double* b,
+                                                              int64_t depth, double* tile) {
+  SumProducts(a, b, depth, tile);
 }
 
 template <typename Output, typename Sum>

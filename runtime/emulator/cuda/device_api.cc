@@ -15,8 +15,7 @@ struct ErrorText {
   const char* description;
 };
 
-#define TDSL_ERROR(code, description) \
-  { code, #code, description }
+#define TDSL_ERROR(code, description) {code, #code, description}
 constexpr ErrorText kErrors[] = {
     TDSL_ERROR(cudaSuccess, "no error"),
     TDSL_ERROR(cudaErrorInvalidValue, "invalid argument"),

@@ -40,7 +40,7 @@ bool IsAligned(const Access& access) { return (access.range.begin & (access.alig
 AddressSpace::AddressSpace(const DeviceMemory& memory, Range arguments)
     : memory_(memory), arguments_(arguments), read_(memory), written_(memory) {
   constants_ = {Range::Of(&threadIdx, sizeof(uint3)), Range::Of(&blockIdx, sizeof(uint3)),
-                Range::Of(&blockDim, sizeof(dim3)), Range::Of(&gridDim, sizeof(dim3))};
+                Range::Of(&blockDim, sizeof(uint3)), Range::Of(&gridDim, sizeof(uint3))};
 }
 
 bool AddressSpace::IsShared(Range range) const {

@@ -6,8 +6,7 @@
 #include <string_view>
 #include <utility>
 
-__thread uint3 threadIdx, blockIdx;
-__thread dim3 blockDim, gridDim;
+__thread uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace tdsl::emulator {
 

@@ -68,7 +68,6 @@ int IndexInBlockOf(int threads) {
 
 // -fsanitize=kernel-address puts a call before each access through a pointer, and links no runtime.
 // It picks a sized call only for a type aligned to its size, or to 8 bytes if the size is 16.
-// NOLINTBEGIN(bugprone-reserved-identifier)
 extern "C" {
 
 #define TDSL_SIZED_ACCESS_HOOKS(size)                                     \
@@ -99,6 +98,5 @@ void __asan_before_dynamic_init(const char*) {}
 void __asan_after_dynamic_init() {}
 
 }  // extern "C"
-// NOLINTEND(bugprone-reserved-identifier)
 
 }  // namespace tdsl::emulator

@@ -82,8 +82,8 @@ double ValueAt(int64_t offset) { return static_cast<double>(offset * 7 % 5 - 2);
 template <typename T>
 Operand Padded(cudaDataType_t type, int64_t rows, int64_t columns, int32_t order) {
   const int64_t leading = std::max(rows, columns) + 2;
-  std::vector<T> values;
-  for (int64_t i = 0; i < kBatch * leading * leading; ++i) values.push_back(T(ValueAt(i)));
+  std::vector<T> values(kBatch * leading * leading);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = T(ValueAt(i));
   return {type, rows, columns, leading, Upload(values), order, kBatch, leading * leading};
 }
 

@@ -231,8 +231,13 @@ TEST(NcclTest, RanksCannotShareADevice) {
   EXPECT_STOPPED_BY("share a device");
 }
 
-// Each is run by two ranks, on a buffer of four ints.
-const std::pair<void (*)(const Rank&, int*), const char*> kMistakes[] = {
+struct Mistake {
+  // Run by two ranks, on a buffer of four ints.
+  void (*make)(const Rank&, int*);
+  const char* message;
+};
+
+constexpr Mistake kMistakes[] = {
     {[](const Rank& r, int* x) {
        ncclAllReduce(x, x, 1 + r.rank, ncclInt32, ncclSum, r.comm, r.stream);
      },

@@ -6,8 +6,7 @@
 #include <cstddef>
 
 // Those of the CUDA thread that this host thread is running.
-[[gnu::tls_model("initial-exec")]] extern __thread uint3 threadIdx, blockIdx;
-[[gnu::tls_model("initial-exec")]] extern __thread dim3 blockDim, gridDim;
+[[gnu::tls_model("initial-exec")]] extern __thread uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace tdsl::emulator {
 

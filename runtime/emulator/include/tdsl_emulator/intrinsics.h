@@ -5,7 +5,6 @@
 
 #include "tdsl_emulator/hooks.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
 #define __launch_bounds__(...)
 
 inline constexpr int warpSize = 32;
@@ -54,7 +53,6 @@ inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
-// NOLINTEND(bugprone-reserved-identifier)
 
 inline float rsqrtf(float x) { return static_cast<float>(1 / sqrt(static_cast<double>(x))); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }

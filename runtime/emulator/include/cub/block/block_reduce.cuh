@@ -44,8 +44,7 @@ class BlockReduce {
   }
 
   T Sum(T value, tdsl::emulator::SourceLine where = tdsl::emulator::SourceLine::Here()) {
-    return Reduce(
-        value, [](const T& a, const T& b) -> T { return a + b; }, where);
+    return Reduce(value, [](const T& a, const T& b) -> T { return a + b; }, where);
   }
 
  private:
