@@ -16,7 +16,7 @@ using ir::ScalarOp;
 
 // clang-format off
 constexpr std::string_view kUnsupported[] = {
-    "f8e4m3", "f8e5m2", "c64", "c128", "real", "imag", "conj", "bitcast",
+    "f8e4m3", "f8e5m2", "c64", "c128", "real", "imag", "conj", "bitcast", "nextafter",
     "asarray", "eye", "linspace", "meshgrid", "tril", "triu", "tensordot", "vecdot",
     "concat", "stack", "unstack", "split", "pad", "roll", "flip", "tile", "repeat", "moveaxis",
     "take", "take_along_axis", "sort", "argsort", "searchsorted", "top_k",
@@ -48,6 +48,8 @@ void AddScalarOps(BuiltinTable& table) {
   }
 }
 
+Operand Literal(const Site& site, int value) { return {Integer{value}, site.location}; }
+
 Value Clip(const Site& site, Arguments args) {
   Operand x = args[0];
   for (const auto& [op, bound] :
@@ -62,19 +64,37 @@ Value Square(const Site& site, Arguments args) {
 }
 
 Value Reciprocal(const Site& site, Arguments args) {
-  return ApplyScalarOp(site, ScalarOp::kDivide,
-                       std::array{Operand{Integer{1}, site.location}, args[0]});
+  return ApplyScalarOp(site, ScalarOp::kDivide, std::array{Literal(site, 1), args[0]});
 }
 
 Value Positive(const Site& site, Arguments args) {
-  return ApplyScalarOp(site, ScalarOp::kMultiply,
-                       std::array{args[0], Operand{Integer{1}, site.location}});
+  return ApplyScalarOp(site, ScalarOp::kMultiply, std::array{args[0], Literal(site, 1)});
 }
 
 Value LogicalXor(const Site& site, Arguments args) {
   const ir::DType dtype = DTypeOf(args[0].value).value_or(ir::DType::kBool);
   if (!CheckDomain(site, ir::Domain::kBool, args[0], dtype)) return Poison{};
   return ApplyScalarOp(site, ScalarOp::kNotEqual, args);
+}
+
+Value SignBit(const Site& site, Arguments args) {
+  const Operand sign{
+      ApplyScalarOp(site, ScalarOp::kCopySign, std::array{Literal(site, 1), args[0]}),
+      site.location};
+  return ApplyScalarOp(site, ScalarOp::kLess, std::array{sign, Literal(site, 0)});
+}
+
+Value LogAddExp(const Site& site, Arguments args) {
+  auto apply = [&](ScalarOp op, const auto&... operands) {
+    return Operand{ApplyScalarOp(site, op, std::array{operands...}), site.location};
+  };
+  const Operand high = apply(ScalarOp::kMaximum, args[0], args[1]);
+  if (high.value.Is<Poison>()) return Poison{};
+  const Operand low = apply(ScalarOp::kMinimum, args[0], args[1]);
+  // Equal infinities would give NaN.
+  const Operand gap = apply(ScalarOp::kWhere, apply(ScalarOp::kEqual, low, high), Literal(site, 0),
+                            apply(ScalarOp::kSubtract, low, high));
+  return apply(ScalarOp::kAdd, high, apply(ScalarOp::kLog1p, apply(ScalarOp::kExp, gap))).value;
 }
 
 Value AsType(const Site& site, Arguments args) {
@@ -99,6 +119,8 @@ const BuiltinTable& Table() {
     table["reciprocal"] = {{"x"}, 1, Reciprocal};
     table["positive"] = {{"x"}, 1, Positive};
     table["logical_xor"] = {{"x1", "x2"}, 2, LogicalXor};
+    table["signbit"] = {{"x"}, 1, SignBit};
+    table["logaddexp"] = {{"x1", "x2"}, 2, LogAddExp};
     table["astype"] = {{"x", "dtype"}, 2, AsType};
     table["len"] = {{"x"}, 1, Length};
     AddContractions(table);

@@ -142,7 +142,10 @@ Value ApplyScalarOp(const Site& site, ScalarOp op, std::span<const Operand> oper
     return ReportMixedTypes(site, fmt::format("apply '{}' to", site.name), *first, *second);
   }
   if (IsRounding(op) && IsInteger(dtype)) return operands[0].value;
-  if (!CheckDomain(site, Info(op).domain, all_weak ? data.back() : *typed, dtype)) return Poison{};
+  const Operand& blamed = !all_weak                         ? *typed
+                          : DTypeOf(data[0].value) == dtype ? data[0]
+                                                            : data.back();
+  if (!CheckDomain(site, Info(op).domain, blamed, dtype)) return Poison{};
 
   const bool in_notation = AnyIs<Element>(operands);
   if (all_weak && (in_notation || !AnyIs<Tensor>(operands))) {

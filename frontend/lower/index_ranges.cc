@@ -65,7 +65,7 @@ class UseFinder {
   }
 
   std::vector<Use> uses;
-  bool met_error = false;  // Or a subscript that will be one.
+  bool met_error = false;  // A subscript that is wrong, whatever the range.
 
  private:
   bool MentionsUnbound(const syntax::Expr& expr) const {
@@ -113,7 +113,8 @@ std::optional<IndexRange> FindRange(Frame& frame, std::span<const syntax::Binder
   UseFinder finder(frame, binders);
   finder.Search(body);
   if (finder.uses.empty()) {
-    if (finder.met_error) return std::nullopt;
+    // Any range lets the body be checked, and an empty one adds no errors of its own.
+    if (finder.met_error) return IndexRange{};
     frame.session().Error(location,
                           fmt::format("cannot tell the range of '{0}', since it never stands "
                                       "alone as a subscript; write '{0} in 0..N'",

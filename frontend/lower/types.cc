@@ -9,14 +9,12 @@
 namespace tdsl::frontend {
 namespace {
 
-// `used` holds the axes that split earlier dimensions, and gains these.
-std::optional<ir::MeshAxes> ResolvePlacement(Session& session, const syntax::Placement& placement,
-                                             ir::MeshAxes& used) {
+// Splits the last dimension of `sharding`.
+bool Place(Session& session, const syntax::Placement& placement, ir::Sharding& sharding) {
   if (placement.open) {
     session.Unsupported(placement.location, "leaving a placement to the compiler with '@?'");
-    return std::nullopt;
+    return false;
   }
-  ir::MeshAxes axes;
   for (const auto& [name, location] : placement.axes) {
     const std::optional<int> axis = session.MeshAxisNamed(name);
     if (!axis) {
@@ -24,14 +22,15 @@ std::optional<ir::MeshAxes> ResolvePlacement(Session& session, const syntax::Pla
       for (const ir::Mesh::Axis& other : session.module.mesh.axes) known.push_back(other.name);
       session.Error(location, fmt::format("unknown mesh axis '{}'{}", name,
                                           ListChoices(name, known, "mesh axes")));
-    } else if (absl::c_linear_search(used, *axis)) {
+    } else if (absl::c_any_of(sharding.dims, [&](const auto& axes) {
+                 return absl::c_linear_search(axes, *axis);
+               })) {
       session.Error(location, fmt::format("mesh axis '{}' is used twice in this type", name));
     } else {
-      axes.push_back(used.emplace_back(*axis));
+      sharding.dims.back().push_back(*axis);
     }
   }
-  if (axes.size() < placement.axes.size()) return std::nullopt;
-  return axes;
+  return sharding.dims.back().size() == placement.axes.size();
 }
 
 std::optional<Type> ResolveNamed(Frame& frame, const syntax::NamedType& named, const Site& site) {
@@ -45,7 +44,6 @@ std::optional<Type> ResolveNamed(Frame& frame, const syntax::NamedType& named, c
   }
   Type type{.tensor = {dtype.value_or(ir::DType::kF32)}};
   ir::Sharding sharding;
-  ir::MeshAxes used;
   for (const syntax::Dimension& dimension : named.shape) {
     if (!dimension.size) {
       if (type.ellipsis)
@@ -55,11 +53,10 @@ std::optional<Type> ResolveNamed(Frame& frame, const syntax::NamedType& named, c
       continue;
     }
     const std::optional<ir::Dim> dim = AsSize(site, EvaluateOperand(frame, *dimension.size));
-    std::optional<ir::MeshAxes> axes(std::in_place);
-    if (dimension.placement) axes = ResolvePlacement(frame.session(), *dimension.placement, used);
-    valid &= dim && axes;
+    valid &= dim.has_value();
     type.tensor.shape.push_back(dim.value_or(ir::Dim{}));
-    sharding.dims.push_back(axes.value_or(ir::MeshAxes{}));
+    sharding.dims.emplace_back();
+    if (dimension.placement) valid &= Place(frame.session(), *dimension.placement, sharding);
   }
   if (!valid || !site.Check(type.tensor.shape)) return std::nullopt;
   if (absl::c_any_of(named.shape, [](const auto& d) { return d.placement.has_value(); })) {

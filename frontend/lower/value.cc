@@ -77,7 +77,11 @@ std::string Describe(const Value& value) {
       [](Poison) { return std::string("an error"); },
       [](None) { return std::string("None"); },
       [](const Integer& integer) { return fmt::format("the integer {}", integer.value); },
-      [](Real real) { return fmt::format("the float {:#}", real.value); },
+      [](Real real) {
+        const std::string text = fmt::to_string(real.value);
+        return fmt::format("the float {}{}", text,
+                           text.find_first_of(".en") == std::string::npos ? ".0" : "");
+      },
       [](Constant constant) { return std::string(Name(constant.dtype)); },
       [](const Tensor& tensor) { return ir::Describe(tensor.type); },
       [](const Element& element) {

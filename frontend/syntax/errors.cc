@@ -34,9 +34,9 @@ bool BeginsOnlyStatements(const antlr4::Token& token) {
 void SkipStatement(antlr4::Parser& parser, const antlr4::Token& start) {
   for (int depth = 0; !AtEnd(parser);) {
     const antlr4::Token& token = *parser.getCurrentToken();
-    if (depth == 0 && &token != &start && (BeginsOnlyStatements(token) || IsOneOf(token, {"}"}))) {
-      return;
-    }
+    const bool begins_line = parser.getTokenStream()->LT(-1)->getLine() < token.getLine();
+    const bool ends = (begins_line && BeginsOnlyStatements(token)) || IsOneOf(token, {"}"});
+    if (depth == 0 && &token != &start && ends) return;
     parser.consume();
     depth += IsOneOf(token, {"{"}) ? 1 : IsOneOf(token, {"}"}) ? -1 : 0;
     if (depth > 0 || !IsOneOf(token, {";", "}"})) continue;
@@ -52,9 +52,6 @@ void SkipDeclaration(antlr4::Parser& parser, const antlr4::Token& start) {
 // The message for a habit from another language, or "".
 std::string ExplainHabit(const antlr4::Token* before, const antlr4::Token& found,
                          const antlr4::Token& after) {
-  auto is_number = [](const antlr4::Token* token) {
-    return token != nullptr && token->getType() == TdslParser::INTEGER;
-  };
   const bool after_point = before != nullptr && IsOneOf(*before, {"."});
   const bool doubled = before != nullptr && before->getText() == found.getText();
   if (found.getType() == TdslParser::OPEN_STRING) return "this string has no closing quote";
@@ -68,10 +65,11 @@ std::string ExplainHabit(const antlr4::Token* before, const antlr4::Token& found
   if (IsOneOf(found, {"var"}) && IsOneOf(after, {"("})) {
     return "'var' declares a variable; the statistic is called 'variance'";
   }
-  if (IsOneOf(found, {"."}) && is_number(&after)) {
+  if (IsOneOf(found, {"."}) && after.getType() == TdslParser::INTEGER) {
     return "a decimal point needs digits on both sides";
   }
-  if (after_point && is_number(&found)) return "take an item of a tuple with brackets, as in t[0]";
+  if (after_point && found.getType() == TdslParser::INTEGER)
+    return "take an item of a tuple with brackets, as in t[0]";
   if (found.getType() == TdslParser::STRAY) return "unexpected character " + Quote(found);
   return "";
 }
