@@ -70,17 +70,17 @@ CLI::App& AddCommand(CLI::App& app, const std::string& name, const std::string& 
   AddOverrides(command, program.frontend);
   command.add_option("--arch", program.arch, "The GPU generation to compile for")
       ->check(CLI::IsMember({"sm_80", "sm_90"}));
-  CLI::App& tracing = *command.add_option_group("Tracing", "These print to standard error");
-  tracing.add_flag("--print-before-all", program.trace.print_before, "The IR before each pass");
-  tracing.add_flag("--print-after-all", program.trace.print_after, "The IR after each pass");
-  tracing.add_flag("--time-passes", program.trace.time, "The time that each pass took");
+  command.option_defaults()->group("TRACING, ON STANDARD ERROR");
+  command.add_flag("--print-before-all", program.trace.print_before, "The IR before each pass");
+  command.add_flag("--print-after-all", program.trace.print_after, "The IR after each pass");
+  command.add_flag("--time-passes", program.trace.time, "The time that each pass took");
+  command.option_defaults()->group("OPTIONS");
   return command;
 }
 
 void AddCompileOptions(CLI::App& command, CompileOptions& options) {
-  CLI::App& output = *command.add_option_group("Output")->require_option(1, 2);
-  output.add_option("-o,--output", options.folder, "Write a CMake project")->type_name("DIR");
-  output.add_option("--emit", options.emit, "Print a stage")
+  command.add_option("-o,--output", options.folder, "Write a CMake project")->type_name("DIR");
+  command.add_option("--emit", options.emit, "Print a stage")
       ->check(CLI::IsMember({"ir", "partitioned", "fused", "cuda"}));
   command.footer("Example: tdsl compile mlp.tdsl --mesh model=8 -o mlp");
 }
@@ -101,7 +101,8 @@ void AddRunOptions(CLI::App& command, RunOptions& options) {
   command.add_option("--shuffle", options.shuffle, "Choose the emulator's schedule")
       ->type_name("SEED");
   command.add_option("--repeat", options.repeat, "Call the generated code this many times")
-      ->check(CLI::Range(1, 1'000'000));
+      ->type_name("N")
+      ->check(CLI::Range(1, 1'000'000).description(""));
   command.footer("Example: tdsl run mlp.tdsl --inputs weights.safetensors x=x.npy -o y.npy");
 }
 
@@ -114,7 +115,10 @@ void AddCommands(CLI::App& app, Options& options, absl::Status& status) {
 
   CLI::App& compile = AddCommand(app, "compile", "Generate CUDA, or print a stage", program);
   AddCompileOptions(compile, options.compile);
-  compile.callback([&] { status = Compile(program, options.compile); });
+  compile.callback([&] {
+    if (!options.compile.folder && !options.compile.emit) throw CLI::RequiredError("-o or --emit");
+    status = Compile(program, options.compile);
+  });
 
   CLI::App& run = AddCommand(app, "run", "Run a program on GPUs, or without any", program);
   AddRunOptions(run, options.run);
@@ -135,12 +139,13 @@ void AddCommands(CLI::App& app, Options& options, absl::Status& status) {
 int Main(int argc, char** argv) {
   CLI::App app("Compiles sharded tensor programs to CUDA and NCCL.", "tdsl");
   app.set_version_flag("--version", fmt::format("tdsl {}", config::kVersion));
-  app.require_subcommand(1);
+  app.require_subcommand(0, 1);  // With a minimum, a misspelled one would be reported as missing.
   Options options;
   absl::Status status;
   AddCommands(app, options, status);
   try {
     app.parse(argc, argv);
+    if (app.get_subcommands().empty()) throw CLI::RequiredError::Subcommand(1);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }

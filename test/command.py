@@ -22,11 +22,13 @@ class Refused(Exception):
     """The command ended with a diagnosed error, which is this exception's text."""
 
 
-def start(*args: object, cache: Path = CACHE, **options) -> subprocess.Popen[str]:
+def start(
+    *args: object, cache: Path = CACHE, env: Mapping[str, str] | None = None, **options
+) -> subprocess.Popen[str]:
     """Starts the command with no toolchain in its environment."""
     return subprocess.Popen(
         [TDSL, *map(str, args)],
-        env={"PATH": os.defpath, "TDSL_CACHE_DIR": str(cache)},
+        env={"PATH": os.defpath, "TDSL_CACHE_DIR": str(cache), **(env or {})},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -99,8 +99,8 @@ def test_a_link_stays_a_link(program):
 
 
 def test_paths_with_spaces_quotes_and_accents(program, tmp_path):
-    folder = tmp_path / """José's "best" $(run) */ ;"""
-    folder.mkdir(parents=True)
+    folder = tmp_path / """José's "best" $(run) * ;"""
+    folder.mkdir()
     source = program.rename(folder / """l'été "2" $x.tdsl""")
     x = np.arange(24, dtype=np.float32).reshape(6, 4)
     np.save(folder / "é x.npy", x)

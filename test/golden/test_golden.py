@@ -1,4 +1,4 @@
-"""The generated code for test/golden/NAME.tdsl and examples/NAME.tdsl, kept in test/golden/NAME/."""
+"""The code generated for test/golden/NAME.tdsl and examples/NAME.tdsl, in test/golden/NAME/."""
 
 import os
 import re
@@ -38,9 +38,8 @@ def call(*command: object, **options) -> str:
 
 
 def build(folder: Path) -> str:
-    """Builds a shared library in which every symbol must be found, and gives the compilers' log."""
+    """Builds the library, in which every symbol must be found, and gives the compilers' log."""
     settings = {
-        "BUILD_SHARED_LIBS": "ON",
         "CMAKE_SHARED_LINKER_FLAGS": "-Wl,--no-undefined",
         "CMAKE_CUDA_ARCHITECTURES": ";".join(ARCHITECTURES),
         "CMAKE_CUDA_FLAGS": "--resource-usage",
@@ -78,7 +77,8 @@ def test_builds_with_nvcc_and_nccl(tmp_path, program):
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
 
     (library,) = folder.glob("build/*.so")
-    assert "libnccl.so" in call(os.environ["READELF"], "--dynamic", library)
+    needs_nccl = "libnccl.so" in call(os.environ["READELF"], "--dynamic", library)
+    assert needs_nccl == (explain(program)["collectives"] > 0)
     if program in ONE_PASS_PROGRAMS:
         (kernels,) = folder.glob(f"build/**/{program.stem}.cu.o")
         for architecture in ARCHITECTURES:
