@@ -146,6 +146,13 @@ int OperandWidth(const Expr& parent, int position) {
   return Width(parent.operands()[position]) + (NeedsBrackets(parent, position) ? 2 : 0);
 }
 
+// A braced list of fields or of calls reads best with one on each line.
+bool IsTable(const Expr& expr) {
+  if (expr.kind() != Kind::kBraces || expr.operands().empty()) return false;
+  const Kind first = expr.operands()[0].kind();
+  return first == Kind::kLabelled || first == Kind::kCall;
+}
+
 // The lines that Fill takes from `start`, if it has no need to wrap an item.
 std::optional<int> LinesToFill(std::span<const Expr> items, int start, int reserved) {
   int lines = 1;
@@ -207,8 +214,7 @@ void Layout::Write(const Expr& expr, int reserved) {
       return WriteTernary(expr, reserved);
     case Kind::kCall:
       WriteOperand(expr, 0, 1);
-      Write("(");
-      return WriteList(operands.subspan(1), ')', reserved);
+      return WriteArguments(operands.subspan(1), reserved);
     case Kind::kMember:
       WriteOperand(expr, 0, reserved + 1 + static_cast<int>(expr.text().size()));
       return Write("." + expr.text());
@@ -217,6 +223,7 @@ void Layout::Write(const Expr& expr, int reserved) {
       Write("[");
       return WriteList(operands.subspan(1), ']', reserved);
     case Kind::kBraces:
+      if (IsTable(expr)) return WriteTable(expr);
       Write(expr.text() + "{");
       return WriteList(operands, '}', reserved);
     case Kind::kLambda:
@@ -265,6 +272,29 @@ void Layout::WriteList(std::span<const Expr> items, char close, int reserved) {
   Fill(items, ",", reserved + 1);
   Write(std::string_view(&close, 1));
   margin_ = margin;
+}
+
+void Layout::WriteArguments(std::span<const Expr> arguments, int reserved) {
+  Write("(");
+  if (arguments.empty() || !IsTable(arguments.back())) return WriteList(arguments, ')', reserved);
+  const int margin = margin_;
+  Fill(arguments.first(arguments.size() - 1), ",", /*reserved=*/3);
+  if (arguments.size() > 1) Write(", ");
+  margin_ = margin;
+  Write(arguments.back(), reserved + 1);
+  Write(")");
+}
+
+void Layout::WriteTable(const Expr& expr) {
+  const int margin = margin_;
+  Write(expr.text() + "{");
+  for (const Expr& row : expr.operands()) {
+    Break(margin + kContinuation);
+    Write(row, 1);
+    Write(",");
+  }
+  Break(margin);
+  Write("}");
 }
 
 void Layout::WriteAssignment(const Expr& expr, int reserved) {

@@ -35,6 +35,8 @@ class Layout {
 
   void WriteOperand(const Expr& parent, int position, int reserved);
   void WriteList(std::span<const Expr> items, char close, int reserved);
+  void WriteArguments(std::span<const Expr> arguments, int reserved);
+  void WriteTable(const Expr& expr);
   void WriteAssignment(const Expr& expr, int reserved);
   void WriteChain(const Expr& expr, int reserved);
   void WriteTernary(const Expr& expr, int reserved);

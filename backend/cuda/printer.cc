@@ -41,6 +41,11 @@ class StatementPrinter {
     bool started = false;
     bool blank_due = false;
     for (const Statement& statement : block) {
+      if (Commented(statement) == nullptr) {
+        code_width_ = 0;
+      } else if (code_width_ == 0) {
+        code_width_ = WidestCommented({&statement, block.data() + block.size()});
+      }
       if (std::holds_alternative<Statement::Blank>(statement.what)) {
         blank_due = started;
         continue;
@@ -55,10 +60,15 @@ class StatementPrinter {
     const Expr whole = AsExpr(declaration);
     std::string after;
     if (!declaration.comment.empty()) {
-      after = "  " + CommentLine(Harmless(declaration.comment));
-      if (indent_ + OnOneLine(whole).size() + 1 + after.size() > kColumns) {
+      const std::string comment = "  " + CommentLine(Harmless(declaration.comment));
+      const auto fits = [&](size_t code) {
+        return indent_ + code + 1 + comment.size() <= kColumns;
+      };
+      const size_t width = OnOneLine(whole).size();
+      if (fits(width)) {
+        after = std::string(fits(code_width_) ? code_width_ - width : 0, ' ') + comment;
+      } else {
         out_.Write(PrintComment(declaration.comment, indent_));
-        after.clear();
       }
     }
     Line("", whole, ";" + after);
@@ -104,6 +114,22 @@ class StatementPrinter {
     return declaration.value ? Binary("=", declared, *declaration.value) : declared;
   }
 
+  static const Statement::Declaration* Commented(const Statement& statement) {
+    const auto* declaration = std::get_if<Statement::Declaration>(&statement.what);
+    return declaration != nullptr && !declaration->comment.empty() ? declaration : nullptr;
+  }
+
+  // Of the declarations with comments that `statements` starts with.
+  static size_t WidestCommented(std::span<const Statement> statements) {
+    size_t widest = 0;
+    for (const Statement& statement : statements) {
+      const Statement::Declaration* declaration = Commented(statement);
+      if (declaration == nullptr) break;
+      widest = std::max(widest, OnOneLine(AsExpr(*declaration)).size());
+    }
+    return widest;
+  }
+
   std::optional<std::string> OneLineIf(const Statement::If& branch) const {
     if (branch.then.size() != 1 || !branch.otherwise.empty()) return std::nullopt;
     const auto& only = branch.then[0].what;
@@ -132,6 +158,7 @@ class StatementPrinter {
 
   Layout& out_;
   int indent_;
+  size_t code_width_ = 0;  // Lines up the comments of consecutive declarations.
 };
 
 void WriteSignature(Layout& out, const Function& function, std::string_view after) {

@@ -10,6 +10,7 @@
 #include "backend/host/variables.h"
 #include "backend/kernel/kernel.h"
 #include "backend/memory/plan.h"
+#include "backend/memory/staging.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"
 #include "ir/matmul.h"
@@ -195,9 +196,10 @@ class ScheduleBuilder {
     source_.UseHeader("runtime/host/exchange.h");
     const ir::ValueId in = op.operands[0];
     variables_.Define(op.results[0], absl::StrCat(variables_.NameOf(in), "_needed"));
-    const std::string what = fmt::format("Exchange over {}, receiving what this rank lacks of {}",
-                                         mesh_.Describe(exchange.group),
-                                         DescribeBytes(function_.type(op.results[0]).MaxBytes()));
+    const int64_t received =
+        BoundsOf(mesh_, exchange).received * ir::SizeOf(function_.type(in).dtype);
+    const std::string what = fmt::format("Exchange over {}, receiving at most {}",
+                                         mesh_.Describe(exchange.group), DescribeBytes(received));
     Add(op, Sentence(what, exchange.reason),
         Step("tdsl::Exchange", {source_.UseGroup(exchange.group), variables_.Pointer(in),
                                 variables_.Pointer(op.results[0]), variables_.Staging(at),

@@ -90,7 +90,7 @@ class Planner {
       }
     } else if (const auto* exchange = op.As<ir::Exchange>()) {
       const int64_t bytes =
-          MaxStagedElements(mesh_, *exchange) * ir::SizeOf(function_.type(op.results[0]).dtype);
+          BoundsOf(mesh_, *exchange).staged * ir::SizeOf(function_.type(op.results[0]).dtype);
       if (bytes == 0) return;
       plan_.staging[at] = static_cast<int>(plan_.buffers.size());
       plan_.buffers.push_back(

@@ -96,7 +96,6 @@ bool AlwaysContiguous(std::span<const Side> dims) {
 
 // With `foreign_only`, each piece is foreign in at least one dimension.
 int64_t Bound(std::span<const Side> dims, bool foreign_only) {
-  if (AlwaysContiguous(dims)) return 0;
   ir::Index all = 1;  // For its saturating arithmetic.
   ir::Index foreign = 0;
   for (const Side& dim : dims) {
@@ -119,7 +118,7 @@ tdsl::Box OnDevice(const ir::Box& box, const ir::Device& device) {
   return evaluated;
 }
 
-int64_t MaxStagedElements(const ir::Mesh& mesh, const ir::Exchange& exchange) {
+ExchangeBounds BoundsOf(const ir::Mesh& mesh, const ir::Exchange& exchange) {
   const ir::MeshAxes& group = exchange.group;
   std::vector<Side> send(exchange.have.size());
   std::vector<Side> receive(exchange.have.size());
@@ -140,7 +139,9 @@ int64_t MaxStagedElements(const ir::Mesh& mesh, const ir::Exchange& exchange) {
   }
   // Along an axis that `need` ignores, peers want the very piece that a device keeps.
   const bool needs_differ = mesh.Size(Filter(group, AxesOf(exchange.need), false)) == 1;
-  return Bound(send, needs_differ) + Bound(receive, true);
+  const int64_t packed = AlwaysContiguous(send) ? 0 : Bound(send, needs_differ);
+  const int64_t received = Bound(receive, /*foreign_only=*/true);
+  return {packed + (AlwaysContiguous(receive) ? 0 : received), received};
 }
 
 }  // namespace tdsl::backend

@@ -12,8 +12,13 @@ namespace tdsl::backend {
 tdsl::Interval OnDevice(const ir::Interval& interval, const ir::Device& device);
 tdsl::Box OnDevice(const ir::Box& box, const ir::Device& device);
 
-// No device packs or unpacks more elements in the exchange than this, by the rules of
-// runtime/host/exchange_plan.h. It is worked out for each dimension, not for each pair of devices.
-int64_t MaxStagedElements(const ir::Mesh& mesh, const ir::Exchange& exchange);
+// In elements. No device exceeds them.
+struct ExchangeBounds {
+  int64_t staged;  // Packed or unpacked, by the rules of runtime/host/exchange_plan.h.
+  int64_t received;
+};
+
+// They are worked out for each dimension, not for each pair of devices.
+ExchangeBounds BoundsOf(const ir::Mesh& mesh, const ir::Exchange& exchange);
 
 }  // namespace tdsl::backend

@@ -113,8 +113,8 @@ TEST(Staging, IsExactForHalosOnThousandsOfDevices) {
   const ir::Mesh mesh{{{"d", 4096}}};
   const ir::Interval shard = ir::Shard(65536, {0}, mesh);
   const ir::Interval wider = WithHalo(shard, 1, 65536);
-  EXPECT_EQ(MaxStagedElements(mesh, {{0}, {shard, {0, 10}}, {wider, {0, 10}}}), 0);
-  EXPECT_EQ(MaxStagedElements(mesh, {{0}, {{0, 10}, shard}, {{0, 10}, wider}}), 40);
+  EXPECT_EQ(BoundsOf(mesh, {{0}, {shard, {0, 10}}, {wider, {0, 10}}}).staged, 0);
+  EXPECT_EQ(BoundsOf(mesh, {{0}, {{0, 10}, shard}, {{0, 10}, wider}}).staged, 40);
 }
 
 TEST(Staging, BoundsWhatTheRuntimeStages) {
@@ -140,7 +140,7 @@ TEST(Staging, BoundsWhatTheRuntimeStages) {
       exchange.have.push_back(ir::Shard(size, held[dim], mesh));
       exchange.need.push_back({part.begin * step, part.count, step});
     }
-    ASSERT_GE(MaxStagedElements(mesh, exchange), Staged(mesh, exchange)) << "trial " << trial;
+    ASSERT_GE(BoundsOf(mesh, exchange).staged, Staged(mesh, exchange)) << "trial " << trial;
   }
 }
 

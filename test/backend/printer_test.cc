@@ -69,6 +69,16 @@ TEST(Printer, WrapsUnderTheOpeningBracketOrAfterTheEqualsSign) {
       "                    a_name_that_is_thirty_columns_;\n");
 }
 
+TEST(Printer, LinesUpCommentsAndPutsTheRowsOfATableOnLinesOfTheirOwn) {
+  const std::string word(50, 'w');
+  const Expr row = Call(word, {});
+  EXPECT_EQ(Print(Block{Declare("int", "a", Int(1), "One."), Declare("int", "b", Int(100), "Many."),
+                        Evaluate(Call("f", {Name("a"), Braces({row, row})}))}),
+            "int a = 1;    // One.\nint b = 100;  // Many.\n"
+            "f(a, {\n    " +
+                word + "(),\n    " + word + "(),\n});\n");
+}
+
 TEST(Printer, KeepsDeepExpressionsWithinTheColumns) {
   Expr deep = Name("x");
   for (int i = 0; i < 200; ++i) {

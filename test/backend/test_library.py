@@ -1,0 +1,67 @@
+"""Generated folders as their users meet them."""
+
+import subprocess
+
+import numpy as np
+
+from command import run, tdsl
+
+AWKWARD = """\
+mesh class = 2;
+export fn create(int: f16[5@class], NULL: f16[5@class], context: f16, stream: f16, call: f16)
+    -> (errno: f16[5], kClass: bool[5@class]) {
+  let std = int * NULL + context;   # */ \\
+  return (std * stream - call, std > 3.0);
+}
+"""
+
+PROJECT = """\
+cmake_minimum_required(VERSION 3.25)
+project(app LANGUAGES C)
+add_subdirectory(first)
+add_subdirectory(second)
+add_executable(app app.c)
+target_compile_options(app PRIVATE -std=c11 -Wall -Wextra -Wpedantic -Werror)
+target_link_libraries(app PRIVATE tdsl_math my_model)
+"""
+
+APP = """\
+#include <math.h>
+#include <stdio.h>
+
+#include "my_model.h"
+#include "tdsl_math.h"
+
+int main(void) {
+  my_model_context* context;
+  if (tdsl_math_twice(NULL, NULL, NULL, NULL) != TDSL_MATH_INVALID_ARGUMENT) return 1;
+  if (my_model_create_rank(&context, MY_MODEL_RANKS, NULL) != MY_MODEL_INVALID_ARGUMENT) return 2;
+  printf("%s\\n%s\\n", tdsl_math_last_error(), my_model_last_error());
+  return 0;
+}
+"""
+
+
+def test_names_that_mean_something_in_cpp_stay_names(tmp_path):
+    program = tmp_path / '2 "lines"\n\\.tdsl'
+    program.write_text(AWKWARD)
+    x, one = np.arange(5, dtype=np.float16), np.float16(1)
+    inputs = {"int": x, "NULL": x, "context": one, "stream": one + one, "call": one}
+    results = run(tmp_path, program, inputs).results
+    np.testing.assert_array_equal(results["errno"], (x * x + 1) * 2 - 1)
+    np.testing.assert_array_equal(results["kClass"], x * x + 1 > 3)
+
+
+def test_two_libraries_link_into_one_c_program(tmp_path):
+    (tmp_path / "math.tdsl").write_text("export fn twice(x: bf16[8]) -> bf16[8] { return x + x; }")
+    (tmp_path / "My model.tdsl").write_text(AWKWARD)
+    tdsl("compile", "math.tdsl", "-o", "first", cwd=tmp_path)
+    tdsl("compile", "My model.tdsl", "-o", "second", "--arch", "sm_90", cwd=tmp_path)
+    (tmp_path / "CMakeLists.txt").write_text(PROJECT)
+    (tmp_path / "app.c").write_text(APP)
+    subprocess.run(["cmake", "-GNinja", "-Bbuild"], cwd=tmp_path, check=True)
+    subprocess.run(["cmake", "--build", "build"], cwd=tmp_path, check=True)
+    assert subprocess.check_output([tmp_path / "build/app"], text=True).splitlines() == [
+        "'context' is null",
+        "there is no rank 2 in a mesh of 2",
+    ]

@@ -1,0 +1,87 @@
+"""`tdsl explain`: its text, and its figures against sums done by hand and against the emulator."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from command import explain, tdsl
+
+COUNTED = ["launches", "collectives", "bytes_sent", "temp_bytes", "dram_bytes"]
+
+PROJECTION = """\
+mesh d = 4;
+const K = 64;
+export fn main(x: f32[8, K@d], w: f32[K@d, 16]) -> (y: f32[8, 16]) {
+  let product = x @ w;
+  return tanh(product);
+}
+"""
+
+
+def write(folder: Path, text: str) -> Path:
+    (folder / "case.tdsl").write_text(text)
+    return folder / "case.tdsl"
+
+
+def explain_as_counted(program: Path) -> dict:
+    stats = program.with_name("stats.json")
+    tdsl("run", program, "--random", 0, "--check", "--device", "emulator", "--stats", stats)
+    explained = explain(program)
+    assert json.loads(stats.read_text()) == {figure: explained[figure] for figure in COUNTED}
+    return explained
+
+
+def test_text_gives_lines_and_reasons(tmp_path):
+    text = tdsl("explain", write(tmp_path, PROJECTION)).stdout
+    for line in [
+        r"main on 4 devices: d = 4",
+        r"case.tdsl:3 +x +f32\[8, K@d\] +an argument",
+        r"case.tdsl:4 +product +f32\[8, 16\], a partial sum over d",
+        r"#1 +case.tdsl:4 +cublasLtMatmul +product: f32\[8, 16\] +moves 2 KiB",
+        r"#2 +case.tdsl:\d +all_reduce over d .* sends 768 B +`product` is a partial sum",
+        r"product: f32\[8, 16\] +512 B +at 0 B +live from #1 to #3",
+    ]:
+        assert re.search(line, text), text
+
+
+def test_figures_of_a_split_contraction(tmp_path):
+    figures = explain_as_counted(write(tmp_path, PROJECTION))
+    x, w, y = 8 * 16 * 4, 16 * 16 * 4, 8 * 16 * 4
+    assert figures["bytes_sent"] == 2 * y * 3 // 4
+    assert figures["dram_bytes"] == x + w + 3 * y
+    assert figures["dram_floor_bytes"] == x + w + y
+    assert [call["step"] for call in figures["communication"]] == [2]
+
+
+@pytest.mark.parametrize(
+    ("element", "distinct"),
+    [
+        ("x[i, i]", 10),
+        ("x[0, 2 * i] + x[0, 3 * i]", 16),
+        ("x[0, i] + x[0, i + 1] + x[i, 1]", 20),
+        ("sum(x[0, 3 * i + k] for k in 0..2)", 20),
+    ],
+)
+def test_counts_each_element_that_is_read_once(tmp_path, element, distinct):
+    text = (
+        f"export fn main(x: f32[30, 30]) -> f32[10] {{ let y[i in 0..10] = {element}; return y; }}"
+    )
+    figures = explain_as_counted(write(tmp_path, text))
+    assert figures["dram_bytes"] == figures["dram_floor_bytes"] == 4 * (distinct + 10)
+
+
+def test_a_strided_halo_is_packed_sent_and_unpacked(tmp_path):
+    text = """mesh d = 3;
+    export fn main(x: f32[5, 12@d]) -> f32[5, 11@d] {
+      let y[r in 0..5, c in 0..11] = x[r, c] + x[r, c + 1];
+      return y;
+    }"""
+    figures = explain_as_counted(write(tmp_path, text))
+    assert (figures["launches"], figures["collectives"], figures["bytes_sent"]) == (3, 1, 5 * 4)
+
+
+def test_empty_shards_launch_nothing_that_the_emulator_does_not(tmp_path):
+    text = "mesh d = 4; export fn main(x: f32[3, 2@d], w: f32[2@d, 5]) -> f32[3@d, 5] { return x @ w; }"
+    assert explain_as_counted(write(tmp_path, text))["collectives"] == 1
