@@ -119,6 +119,7 @@ class ScheduleBuilder {
 
   std::string DescribeResults(const ir::Op& op) const {
     std::vector<std::string> results;
+    results.reserve(op.results.size());
     for (ir::ValueId result : op.results) {
       results.push_back(
           absl::StrCat(variables_.NameOf(result), ": ", ir::Describe(function_.type(result))));

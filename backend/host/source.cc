@@ -91,6 +91,7 @@ cuda::Block SharedSource::Constants() const {
   }
 
   std::vector<Expr> sizes;
+  sizes.reserve(mesh_.axes.size());
   for (const ir::Mesh::Axis& axis : mesh_.axes) {
     sizes.push_back(cuda::Argument(cuda::AsIdentifier(axis.name), cuda::Int(axis.size)));
   }
@@ -98,6 +99,7 @@ cuda::Block SharedSource::Constants() const {
   if (arena_bytes_ > 0) fields.push_back(cuda::Field("arena_bytes", cuda::Int(arena_bytes_)));
   if (communicates()) {
     std::vector<Expr> groups;
+    groups.reserve(groups_.size());
     for (const ir::MeshAxes& group : groups_) groups.push_back(GroupExpr(group));
     fields.push_back(cuda::Field("groups", cuda::Braces(std::move(groups))));
     fields.push_back(cuda::Field("connect", cuda::Name("tdsl::Connect")));

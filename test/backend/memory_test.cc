@@ -69,7 +69,7 @@ TEST(MemoryPlan, GathersInPlaceOnlyIfEveryRowIsAligned) {
 }
 
 TEST(Arena, KeepsLiveBuffersApart) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   std::vector<Buffer> buffers(300, {.kind = Buffer::Kind::kTemporary});
   for (Buffer& buffer : buffers) {
     buffer.bytes = 1 + static_cast<int64_t>(random() % 5000);
@@ -118,7 +118,7 @@ TEST(Staging, IsExactForHalosOnThousandsOfDevices) {
 }
 
 TEST(Staging, BoundsWhatTheRuntimeStages) {
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
   const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
   for (int trial = 0; trial < 1000; ++trial) {
     const ir::Mesh mesh{{{"a", 2 + below(3)}, {"b", 1 + below(3)}, {"c", 2}}};
