@@ -104,11 +104,11 @@ class Compilation {
 
   void SizeMeshAxes() {
     std::vector<Operand> sizes;
-    std::vector<std::string> names;
+    sizes.reserve(mesh_axes_.size());
     for (const auto& [unit, axis] : mesh_axes_) {
       sizes.push_back({EvaluateAtTopLevel(session_, *unit, axis->value), axis->value.location});
-      names.push_back(axis->name.text);
     }
+    const std::vector<std::string> names = session_.MeshAxisNames();
     for (const auto& [name, size] : options_.mesh) {
       if (const std::optional<int> axis = session_.MeshAxisNamed(name)) {
         sizes[*axis] = {Integer{size}, {main().file}};

@@ -15,7 +15,7 @@ constexpr int kMaxImportDepth = 100;
 constexpr int kMaxCallDepth = 100;
 constexpr int kMaxEvaluationDepth = 1000;  // Expressions and blocks, through all active calls.
 constexpr int kMaxInstances = 20'000;
-constexpr int64_t kMaxSteps = 2'000'000;     // Expressions evaluated.
+constexpr int64_t kMaxSteps = 1'000'000;     // Expressions evaluated.
 constexpr int64_t kMaxOperations = 200'000;  // In a function, with its calls inlined.
 constexpr int kMaxTupleItems = 4096;         // Those of nested tuples too.
 

@@ -125,7 +125,7 @@ NAME : [a-zA-Z_] [a-zA-Z0-9_]*;
 INTEGER : DIGITS | '0' [xX] [0-9a-fA-F]+ ('_' [0-9a-fA-F]+)*;
 FLOAT : DIGITS ('.' DIGITS EXPONENT? | EXPONENT);
 STRING : '"' ~["\r\n]* '"';
-COMMENT : '#' ~[\r\n]* -> channel(HIDDEN);
+COMMENT : '#' ~[\r\n]* -> skip;
 SPACE : [ \t\r\n\f]+ -> skip;
 
 // Mistakes become tokens, so that they are reported like any other syntax error.

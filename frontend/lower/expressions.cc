@@ -2,6 +2,7 @@
 
 #include "absl/functional/overload.h"
 #include "fmt/format.h"
+#include "frontend/limits.h"
 #include "frontend/lower/calls.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/operators.h"
@@ -47,6 +48,7 @@ Value EvaluateChain(Frame& frame, const syntax::Chain& chain, bool is_condition)
 
 Value EvaluateSequence(Frame& frame, const syntax::Sequence& sequence, const Site& site) {
   std::vector<Value> items;
+  items.reserve(sequence.items.size());
   for (const syntax::Expr& item : sequence.items)
     items.push_back(EvaluateOperand(frame, item).value);
   return Pack(site, sequence.is_list ? Tuple::Kind::kList : Tuple::Kind::kTuple, std::move(items));
@@ -93,6 +95,11 @@ Operand Evaluate(Frame& frame, const syntax::Expr& expr, bool is_condition) {
   };
   result.value = std::visit(evaluate, expr.kind);
   frame.session().Leave();
+  if (frame.emitter.Operations() > kMaxOperations) {
+    frame.session().Halt(
+        at, fmt::format("with its calls inlined, this function has more than {} operations",
+                        kMaxOperations));
+  }
   return result;
 }
 

@@ -22,11 +22,6 @@ Value RunWithResultType(Frame& frame, const syntax::Function& function) {
 }
 
 void Finish(Emitter& emitter, const syntax::Function& source, std::string name) {
-  if (emitter.Operations() > kMaxOperations) {
-    emitter.session.Halt(source.name.location,
-                         fmt::format("with its calls inlined, '{}' has more than {} operations",
-                                     source.name.text, kMaxOperations));
-  }
   emitter.function.name = std::move(name);
   emitter.function.location = source.name.location;
   emitter.session.module.functions.push_back(std::move(emitter.function));

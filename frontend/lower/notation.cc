@@ -155,7 +155,7 @@ Value EvaluateReducer(Frame& frame, const Site& site, Reduction reduction,
   Nest nest(site, parallel, indices.own());
   const ir::NodeId element = nest.compute.Inline(*op, nest.position).front();
   const bool is_cast = term.value.Is<Element>() && term.value.As<Element>()->is_cast;
-  const Value result =
+  Value result =
       Reduce(site, reduction, term, nest.compute, element,
              {.first_position = first.SubstituteAxes(nest.position), .exact_products = !is_cast});
   if (result.Is<Poison>() || parallel.empty()) return result;

@@ -11,15 +11,16 @@
 namespace tdsl::frontend {
 namespace {
 
-using Meanings = absl::flat_hash_map<std::string_view, std::string_view>;
+// An operator, and the built-in that it stands for.
+using Meaning = std::pair<std::string_view, std::string_view>;
 
-// The built-in that each operator stands for.
-const Meanings kUnary = {
+constexpr Meaning kUnary[] = {
     {"-", "negative"}, {"+", "positive"}, {"~", "bitwise_invert"}, {"not", "logical_not"}};
-const Meanings kComparisons = {{"==", "equal"},      {"!=", "not_equal"}, {"<", "less"},
-                               {"<=", "less_equal"}, {">", "greater"},    {">=", "greater_equal"}};
+constexpr Meaning kComparisons[] = {{"==", "equal"},  {"!=", "not_equal"},
+                                    {"<", "less"},    {"<=", "less_equal"},
+                                    {">", "greater"}, {">=", "greater_equal"}};
 // clang-format off
-const Meanings kArithmetic = {
+constexpr Meaning kArithmetic[] = {
     {"+", "add"}, {"-", "subtract"}, {"*", "multiply"}, {"/", "divide"}, {"//", "floor_divide"},
     {"%", "remainder"}, {"**", "pow"}, {"@", "matmul"},
     {"&", "bitwise_and"}, {"|", "bitwise_or"}, {"^", "bitwise_xor"},
@@ -27,6 +28,11 @@ const Meanings kArithmetic = {
     {"and", "logical_and"}, {"or", "logical_or"},
 };
 // clang-format on
+
+std::string_view BuiltinFor(std::string_view op, std::span<const Meaning> meanings) {
+  const auto found = std::ranges::find(meanings, op, &Meaning::first);
+  return found == meanings.end() ? "" : found->second;
+}
 
 // Equality of types, shapes, strings and None. Nothing if it is not for the compiler to decide.
 std::optional<bool> AreEqual(const Value& a, const Value& b) {
@@ -59,7 +65,7 @@ Value ModuleMember(const Site& site, const Operand& base, const syntax::Identifi
 }  // namespace
 
 Value ApplyUnary(const Site& site, const Operand& operand) {
-  return CallBuiltin(kUnary.at(site.name), site, {operand});
+  return CallBuiltin(BuiltinFor(site.name, kUnary), site, {operand});
 }
 
 Value ApplyBinary(const Site& site, const Operand& left, const Operand& right) {
@@ -75,11 +81,12 @@ Value ApplyBinary(const Site& site, const Operand& left, const Operand& right) {
     if (const auto equal = AreEqual(left.value, right.value))
       return Bool(*equal == (site.name == "=="));
   }
-  const Meanings& meanings = IsComparison(site.name) ? kComparisons : kArithmetic;
-  return CallBuiltin(meanings.at(site.name), site, {left, right});
+  const std::string_view builtin = IsComparison(site.name) ? BuiltinFor(site.name, kComparisons)
+                                                           : BuiltinFor(site.name, kArithmetic);
+  return CallBuiltin(builtin, site, {left, right});
 }
 
-bool IsComparison(std::string_view op) { return kComparisons.contains(op); }
+bool IsComparison(std::string_view op) { return !BuiltinFor(op, kComparisons).empty(); }
 
 Value TakeMember(const Site& site, const Operand& base, const syntax::Identifier& name) {
   if (base.value.Is<Poison>()) return base.value;

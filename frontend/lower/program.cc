@@ -40,6 +40,7 @@ Value CheckSignature(Session& session, Unit& unit, const syntax::Function& funct
     return session.Unsupported(function.name.location, "a 'manual' function");
   Value value = UserFunction{&function, &unit};
   std::vector<const syntax::Identifier*> names;
+  names.reserve(function.generics.size() + function.parameters.size());
   for (const syntax::Identifier& generic : function.generics) names.push_back(&generic);
   for (const syntax::Field& parameter : function.parameters) {
     names.push_back(&parameter.name);

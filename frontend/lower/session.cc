@@ -74,6 +74,12 @@ std::optional<int> Session::MeshAxisNamed(std::string_view name) const {
   return static_cast<int>(found - module.mesh.axes.begin());
 }
 
+std::vector<std::string> Session::MeshAxisNames() const {
+  std::vector<std::string> names(module.mesh.axes.size());
+  std::ranges::transform(module.mesh.axes, names.begin(), &ir::Mesh::Axis::name);
+  return names;
+}
+
 std::string Session::NewFunctionName(const std::string& name) {
   const int earlier = name_counts_[name]++;
   return earlier == 0 ? name : fmt::format("{}.{}", name, earlier);

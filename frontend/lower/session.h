@@ -62,6 +62,7 @@ class Session {
   void Leave() { --depth_; }
 
   std::optional<int> MeshAxisNamed(std::string_view name) const;
+  std::vector<std::string> MeshAxisNames() const;
 
   // "f", then "f.1", "f.2"...
   std::string NewFunctionName(const std::string& name);

@@ -73,6 +73,7 @@ Value SubscriptTuple(const Site& site, const Tuple& tuple, std::span<const Selec
   const std::optional<Slice> slice = AsSlice(site, selectors[0], size);
   if (!slice) return Poison{};
   std::vector<Value> items;
+  items.reserve(slice->count);
   for (int64_t i = 0; i < slice->count; ++i) {
     items.push_back(tuple.items()[slice->begin + i * slice->step]);
   }

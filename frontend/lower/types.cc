@@ -18,10 +18,8 @@ bool Place(Session& session, const syntax::Placement& placement, ir::Sharding& s
   for (const auto& [name, location] : placement.axes) {
     const std::optional<int> axis = session.MeshAxisNamed(name);
     if (!axis) {
-      std::vector<std::string> known;
-      for (const ir::Mesh::Axis& other : session.module.mesh.axes) known.push_back(other.name);
       session.Error(location, fmt::format("unknown mesh axis '{}'{}", name,
-                                          ListChoices(name, known, "mesh axes")));
+                                          ListChoices(name, session.MeshAxisNames(), "mesh axes")));
     } else if (absl::c_any_of(sharding.dims, [&](const auto& axes) {
                  return absl::c_linear_search(axes, *axis);
                })) {

@@ -32,9 +32,7 @@ class Converter {
     for (size_t i = 0; i < tokens.size(); ++i) {
       const antlr4::Token& token = *tokens.get(i);
       line_ends_.resize(token.getLine() + 1);
-      if (token.getChannel() == antlr4::Token::DEFAULT_CHANNEL) {
-        line_ends_.back() = token.getStopIndex();
-      }
+      line_ends_.back() = token.getStopIndex();
     }
   }
 

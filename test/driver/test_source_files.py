@@ -70,7 +70,7 @@ PAST_A_LIMIT = {
     "nested more than 1000 deep": lambda: functions(50, "abs(" * 100 + "NEXT(x, n)" + ")" * 100),
     "more than 200000 operations": lambda: functions(60, "NEXT(NEXT(x, n), n)"),
     "more than 20000 different sets": lambda: functions(60, "NEXT(NEXT(x, 2 * n), 2 * n + 1)"),
-    "more than 2000000 steps": lambda: functions(
+    "more than 1000000 steps": lambda: functions(
         60, "NEXT(NEXT(x, n), n)", "let y[i] = g0(x[i], 0);"
     ),
     "at most 4096 items": lambda: main("let x = (x, x);" * 60, "return x;"),
