@@ -8,21 +8,28 @@ namespace {
 struct Row {
   std::string_view name;
   int arity;
+  std::array<std::string_view, 3> members;
 };
 
 // In the order of Reducer.
-constexpr auto kRows = std::to_array<Row>({{"sum", 1},
-                                           {"prod", 1},
-                                           {"max", 1},
-                                           {"min", 1},
-                                           {"argmax", 2},
-                                           {"argmin", 2},
-                                           {"moments", 3}});
+constexpr auto kRows = std::to_array<Row>({
+    {"sum", 1},
+    {"prod", 1},
+    {"max", 1},
+    {"min", 1},
+    {"argmax", 2, {"value", "position"}},
+    {"argmin", 2, {"value", "position"}},
+    {"moments", 3, {"count", "mean", "squares"}},
+});
 
 }  // namespace
 
 std::string_view Name(Reducer reducer) { return kRows[static_cast<int>(reducer)].name; }
 int Arity(Reducer reducer) { return kRows[static_cast<int>(reducer)].arity; }
+
+std::string_view MemberName(Reducer reducer, int element) {
+  return kRows[static_cast<int>(reducer)].members[element];
+}
 
 std::optional<Reducer> ReducerNamed(std::string_view name) {
   for (int i = 0; i < kRows.size(); ++i) {

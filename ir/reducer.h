@@ -25,5 +25,7 @@ std::optional<Reducer> ReducerNamed(std::string_view name);
 
 // How many scalars are in its tuple.
 int Arity(Reducer reducer);
+// What one of them is, such as "position". Empty if it is the only one.
+std::string_view MemberName(Reducer reducer, int element);
 
 }  // namespace tdsl::ir

@@ -129,7 +129,7 @@ class Columns : public Writer {
       running.push_back(DeclareRunning(
           i, TotalHasLanes(i) ? fmt::format("tdsl::Vec<{}, {}>", total, width()) : total));
     }
-    OpenLoop();
+    OpenLoop(pass);
     for (const Plan::Store* store : pass.stores) WriteStore(*store);
     for (int i = 0; i < running.size(); ++i) {
       Add(cuda::Evaluate(cuda::Call(cuda::Member(running[i], "add"), {Input(pass.reductions[i])})));

@@ -31,13 +31,14 @@ const ir::Op& MainOp(const ir::Op& fusion) {
 }
 
 std::string NameFor(const ir::Function& function, const ir::Op& fusion) {
+  if (function.body.ops.size() == 1) return function.name;
   const ir::Op& main = MainOp(fusion);
   const std::string& result = function[fusion.results.back()].name;
   const std::string& callee = main.origin.callee;
   if (main.As<ir::Compute>()->reducer && !callee.empty()) return callee;
-  if (!result.empty())
-    return fmt::format("{}_{}", Verb(main) == "copy" ? "copy" : "compute", result);
-  return callee.empty() || Verb(main) == "copy" ? std::string(Verb(main)) : callee;
+  if (fusion.regions[0].ops.size() == 1 && Verb(main) == "copy") return "rearrange";
+  if (!result.empty()) return "compute_" + result;
+  return callee.empty() ? std::string(Verb(main)) : callee;
 }
 
 }  // namespace

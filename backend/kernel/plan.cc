@@ -129,13 +129,8 @@ void AssignStages(Plan& plan) {
       for (NodeId arg : apply->args) {
         step.inner |= plan.steps[arg].inner;
         step.stage = std::max(step.stage, plan.steps[arg].stage);
-        ++plan.steps[arg].uses;
       }
     }
-  }
-  for (const Plan::Store& store : plan.stores) ++plan.steps[store.value].uses;
-  for (const Plan::Reduction& reduction : plan.reductions) {
-    for (NodeId input : reduction.inputs) ++plan.steps[input].uses;
   }
 }
 

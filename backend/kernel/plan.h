@@ -32,7 +32,6 @@ struct Plan {
     std::string name;    // The user's, if any.
     bool inner = false;  // Whether it varies along the reduced axes.
     int stage = 0;       // The length of the longest chain of reductions that it waits for.
-    int uses = 0;
 
     template <typename T>
     const T* As() const {

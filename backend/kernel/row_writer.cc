@@ -20,8 +20,9 @@ using ir::Index;
 
 constexpr int kWarp = 32;
 constexpr int kThreadsForShortRows = 128;
-constexpr int kMaxThreads = 512;        // Each of these may have 128 registers...
-constexpr int kMaxLiveRegisters = 64;   // ...of which the row may take this many.
+constexpr int64_t kThreadsThatCoalesce = 8;  // Even 4 bytes each then fill a sector.
+constexpr int kMaxThreads = 512;             // Each of these may have 128 registers...
+constexpr int kMaxLiveRegisters = 64;        // ...of which the row may take this many.
 constexpr int kElementsPerThread = 16;  // Enough loads in flight to cover the latency of memory.
 
 int64_t Ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -64,8 +65,9 @@ Tiling ChooseTiling(const Plan& plan, int64_t length, int width) {
   const int64_t vectors = Ceiling(length, width);
   const int usual = std::max(2, kElementsPerThread / width);
   if (vectors <= int64_t{kWarp} * usual) {
-    const int threads =
-        static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(vectors, kWarp)));
+    const int64_t wanted =
+        std::max(std::min(vectors, kThreadsThatCoalesce), Ceiling(vectors, usual));
+    const auto threads = static_cast<int>(std::bit_ceil<uint64_t>(wanted));
     return {threads, static_cast<int>(std::max<int64_t>(Ceiling(vectors, threads), 1)), true};
   }
   // With nothing to keep between stages, a loop reads the row once too.
@@ -84,10 +86,7 @@ class Rows : public Writer {
         lanes_(Lanes::Widest(plan, inner_, /*max_width=*/16, /*may_straddle=*/false)),
         tiling_(ChooseTiling(plan, inner_.Length().bound(), lanes_.width())),
         columns_(scope.Claim("cols")),
-        column_(scope.Variable("col", inner_.Length().bound())) {
-    const std::string& name = plan.space.axes.empty() ? columns_ : plan.space.axes.back().dim.name;
-    length_ = scope.Named(inner_.size() == 1 && !name.empty() ? name : "N", inner_.Length());
-  }
+        column_(scope.Variable("col", inner_.Length().bound())) {}
 
  private:
   cuda::Block Start(Kernel& kernel) override {
@@ -117,6 +116,8 @@ class Rows : public Writer {
             cuda::If(cuda::Binary(">=", row.expr, scope().Spell(rows)), {cuda::Return()}));
       }
     }
+    const std::string& name = inner_.size() == 1 ? plan().space.axes.back().dim.name : "";
+    length_ = scope().Named(name.empty() ? "N" : name, inner_.Length());
     return start;
   }
 
@@ -156,7 +157,7 @@ class Rows : public Writer {
     for (int i : pass.reductions)
       running.push_back(DeclareRunning(i, TotalType(plan(), plan().reductions[i])));
     if (start_.empty()) start_ = scope().Claim("start");
-    OpenLoop();
+    OpenLoop(pass);
     Add(DeclareColumns({length, cuda::Name(start_)}));
     for (const Plan::Store* store : pass.stores) WriteStore(*store);
     for (int i = 0; i < running.size(); ++i) {

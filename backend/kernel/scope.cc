@@ -70,9 +70,10 @@ cuda::Integer Scope::Axis(int axis) {
 
   const auto& [dim, user_name, split] = space.axes[axis];
   std::string name = user_name.empty() ? absl::AsciiStrToLower(dim.name) : user_name;
-  if (name.empty()) name = fmt::format("i{}", axis);
+  if (name.empty())
+    name = space.parallel > 2 ? fmt::format("i{}", axis) : axis == 0 ? "outer" : "inner";
   name = Claim(name);
-  axes_.push_back(cuda::Declare(fmt::format("const {}", digit.type()), name, digit.expr));
+  axes_.emplace(axis, cuda::Declare(fmt::format("const {}", digit.type()), name, digit.expr));
   digit.expr = cuda::Name(name);
   return variables_.emplace(axis, digit).first->second;
 }
@@ -146,10 +147,11 @@ void Scope::Finish(const cuda::Block& start, const cuda::Block& rest, Kernel& ke
     definition.parameters.push_back({std::string(name.type()), name.expr.text()});
     kernel.arguments.emplace_back(value);
   }
-  const cuda::Block gap = {cuda::Blank()};
-  for (const cuda::Block* part : {&constants_, &start, &axes_, &gap, &rest}) {
-    definition.body.insert(definition.body.end(), part->begin(), part->end());
-  }
+  cuda::Block& body = definition.body = constants_;
+  body.insert(body.end(), start.begin(), start.end());
+  for (const auto& [axis, declaration] : axes_) body.push_back(declaration);
+  body.push_back(cuda::Blank());
+  body.insert(body.end(), rest.begin(), rest.end());
 }
 
 }  // namespace tdsl::backend

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -56,7 +57,7 @@ class Scope {
   ir::Index outer_counter_;
   std::vector<std::pair<ir::Index, cuda::Integer>> parameters_;  // They depend on the device.
   cuda::Block constants_;
-  cuda::Block axes_;
+  std::map<int, cuda::Statement> axes_;
 };
 
 }  // namespace tdsl::backend

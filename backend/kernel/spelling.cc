@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_replace.h"
 #include "fmt/format.h"
 
 namespace tdsl::backend {
@@ -51,7 +52,6 @@ const Operator* OperatorFor(ScalarOp op) {
 struct ReducerNames {
   std::string_view type;
   std::string_view noun;
-  std::array<std::string_view, 3> members;
 };
 
 // In the order of ir::Reducer.
@@ -60,9 +60,9 @@ constexpr auto kReducers = std::to_array<ReducerNames>({
     {"tdsl::Prod", "product"},
     {"tdsl::Max", "largest"},
     {"tdsl::Min", "smallest"},
-    {"tdsl::ArgMax", "largest", {"value", "position"}},
-    {"tdsl::ArgMin", "smallest", {"value", "position"}},
-    {"tdsl::Moments", "spread", {"count", "mean", "squares"}},
+    {"tdsl::ArgMax", "largest"},
+    {"tdsl::ArgMin", "smallest"},
+    {"tdsl::Moments", "spread"},
 });
 
 const ReducerNames& NamesOf(ir::Reducer reducer) { return kReducers[static_cast<int>(reducer)]; }
@@ -73,6 +73,7 @@ Expr SpellFloat(double value, DType dtype) {
   if (std::isfinite(value)) {
     text = is_double ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));
     if (text.find_first_of(".e") == std::string::npos) text += ".0";
+    absl::StrReplaceAll({{"e-0", "e-"}, {"e+", "e"}}, &text);
     if (is_double) return cuda::Literal(text);
     text += "f";
   }
@@ -126,10 +127,6 @@ std::string TotalType(const Plan& plan, const Plan::Reduction& reduction) {
   return std::string(first);
 }
 
-std::string_view TotalMember(ir::Reducer reducer, int element) {
-  return NamesOf(reducer).members[element];
-}
-
 std::string_view NounFor(const Plan& plan, const Plan::Reduction& reduction) {
   const auto* apply = plan.steps[reduction.inputs[0]].As<ir::Apply>();
   const bool of_squares =
@@ -140,13 +137,18 @@ std::string_view NounFor(const Plan& plan, const Plan::Reduction& reduction) {
 
 std::string NounFor(const Plan& plan, const Plan::Step& step) {
   if (const auto* total = step.As<Plan::Total>()) {
-    return std::string(TotalMember(plan.reductions[total->reduction].reducer, total->element));
+    return std::string(MemberName(plan.reductions[total->reduction].reducer, total->element));
   }
   const auto* apply = step.As<ir::Apply>();
   if (apply == nullptr) return "position";
   if (const Operator* row = OperatorFor(apply->op)) return std::string(row->noun);
   if (apply->op == ScalarOp::kWhere) return "chosen";
-  if (apply->op == ScalarOp::kCast) return fmt::format("as_{}", Name(step.dtype));
+  if (apply->op == ScalarOp::kFma) return "sum";
+  if (apply->op == ScalarOp::kCast) {
+    const bool widens =
+        IsFloat(step.dtype) && step.dtype == AccumulatorFor(plan.steps[apply->args[0]].dtype);
+    return widens ? "wide" : fmt::format("as_{}", Name(step.dtype));
+  }
   return fmt::format("{}_value", Info(apply->op).name);
 }
 

@@ -16,10 +16,8 @@ cuda::Expr SpellApply(ir::ScalarOp op, ir::DType result, ir::DType argument, boo
                       std::vector<cuda::Expr> arguments);
 
 cuda::Expr SpellReducer(ir::Reducer reducer);
-// The C++ type of one total.
+// The C++ type of one total. Its members have the names that ir::MemberName gives.
 std::string TotalType(const Plan& plan, const Plan::Reduction& reduction);
-// The member of that type which holds `element` of the reducer's tuple.
-std::string_view TotalMember(ir::Reducer reducer, int element);
 
 // Names for values that the user did not name.
 std::string_view NounFor(const Plan& plan, const Plan::Reduction& reduction);

@@ -16,6 +16,10 @@ using ir::NodeId;
 // An operand longer than this gets a line of its own.
 constexpr int kLongOperand = 72;
 
+bool IsTrivial(const Plan::Step& step, const Expr& value) {
+  return value.kind() == Expr::Kind::kToken || step.As<ir::Scalar>() != nullptr;
+}
+
 }  // namespace
 
 Writer::Writer(const Plan& plan, Scope& scope)
@@ -39,6 +43,11 @@ Kernel Writer::Write() {
     has_lanes_.push_back(varied);
   }
 
+  Pass everything;
+  for (const Plan::Store& store : plan_.stores) everything.stores.push_back(&store);
+  for (int i = 0; i < plan_.reductions.size(); ++i) everything.reductions.push_back(i);
+  uses_ = CountUses(everything);
+
   for (int stage = 0; stage < plan_.stages(); ++stage) {
     Pass pass;
     for (const Plan::Store& store : plan_.stores) {
@@ -61,21 +70,47 @@ Kernel Writer::Write() {
   return kernel;
 }
 
-cuda::Block Writer::CloseLoop() {
-  for (NodeId id = 0; id < declared_.size(); ++id) {
-    if (plan_.steps[id].inner) declared_[id] = false;
+std::vector<int> Writer::CountUses(const Pass& pass) const {
+  std::vector<int> uses(plan_.steps.size());
+  for (const Plan::Store* store : pass.stores) ++uses[store->value];
+  for (int reduction : pass.reductions) {
+    for (NodeId input : plan_.reductions[reduction].inputs) ++uses[input];
   }
-  return *std::exchange(loop_, std::nullopt);
+  for (NodeId id = static_cast<NodeId>(uses.size()) - 1; id >= 0; --id) {
+    const auto* apply = plan_.steps[id].As<ir::Apply>();
+    if (apply == nullptr || uses[id] == 0) continue;
+    for (NodeId arg : apply->args) ++uses[arg];
+  }
+  return uses;
+}
+
+void Writer::OpenLoop(const Pass& pass) {
+  loop_.emplace();
+  const std::vector<int> uses = CountUses(pass);
+  for (NodeId id = 0; id < uses.size(); ++id) {
+    if (!plan_.steps[id].inner) continue;
+    uses_[id] = uses[id];
+    declared_[id] = false;
+  }
 }
 
 void Writer::WriteStore(const Plan::Store& store) {
   const auto& [tensor, address] = store.access;
-  const Expr value = Value(store.value);
+  Expr value = Value(store.value);
+  if (!IsTrivial(plan_.steps[store.value], value) && cuda::Print(value).size() > kLongOperand)
+    value = Declare(store.value, value);
   cuda::Statement write = IsVaried(address)
                               ? cuda::Evaluate(StoreLanes(store.access, value))
                               : cuda::Assign(scope_.Element({tensor, Here(address)}), value);
   const std::optional<Expr> condition = StoreCondition(plan_.IsInner(address));
-  Add(condition ? cuda::If(*condition, {std::move(write)}) : std::move(write));
+  if (!condition) return Add(std::move(write));
+  cuda::Block& block = loop_ ? *loop_ : body_;
+  auto* last = block.empty() ? nullptr : std::get_if<cuda::Statement::If>(&block.back().what);
+  if (last != nullptr && cuda::Print(last->condition) == cuda::Print(*condition)) {
+    last->then.push_back(std::move(write));
+  } else {
+    Add(cuda::If(*condition, {std::move(write)}));
+  }
 }
 
 bool Writer::InputHasLanes(int reduction) const {
@@ -113,7 +148,7 @@ void Writer::DeclareTotal(int reduction, Expr value) {
 Expr Writer::Operand(NodeId id, bool of_inner) {
   const Plan::Step& step = plan_.steps[id];
   const Expr value = Value(id);
-  if (value.kind() == Expr::Kind::kToken || step.As<ir::Scalar>() != nullptr) return value;
+  if (IsTrivial(step, value)) return value;
   const bool is_invariant = loop_ && of_inner && !step.inner;
   const bool is_long = cuda::Print(value).size() > kLongOperand;
   return !step.name.empty() || is_invariant || is_long ? Declare(id, value) : value;
@@ -123,8 +158,7 @@ Expr Writer::Value(NodeId id) {
   if (declared_[id]) return cuda::Name(names_[id]);
   const Plan::Step& step = plan_.steps[id];
   const Expr value = Spell(step, has_lanes_[id]);
-  const bool is_trivial = value.kind() == Expr::Kind::kToken || step.As<ir::Scalar>() != nullptr;
-  return step.uses > 1 && !is_trivial ? Declare(id, value) : value;
+  return uses_[id] > 1 && !IsTrivial(step, value) ? Declare(id, value) : value;
 }
 
 Expr Writer::Spell(const Plan::Step& step, bool has_lanes) {
@@ -138,7 +172,7 @@ Expr Writer::Spell(const Plan::Step& step, bool has_lanes) {
   if (const auto* total = step.As<Plan::Total>()) {
     const Expr name = cuda::Name(totals_[total->reduction]);
     const std::string_view member =
-        TotalMember(plan_.reductions[total->reduction].reducer, total->element);
+        MemberName(plan_.reductions[total->reduction].reducer, total->element);
     if (member.empty()) return name;
     return has_lanes ? cuda::Call(fmt::format("tdsl::{}_of", member), {name})
                      : cuda::Member(name, member);

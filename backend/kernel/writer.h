@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backend/kernel/kernel.h"
@@ -48,8 +49,8 @@ class Writer {
   void Add(cuda::Statement statement) { (loop_ ? *loop_ : body_).push_back(std::move(statement)); }
 
   // Between these, statements that vary along the reduced axes go to the body of a loop.
-  void OpenLoop() { loop_.emplace(); }
-  cuda::Block CloseLoop();
+  void OpenLoop(const Pass& pass);
+  cuda::Block CloseLoop() { return *std::exchange(loop_, std::nullopt); }
 
   void WriteStore(const Plan::Store& store);
   bool InputHasLanes(int reduction) const;
@@ -59,6 +60,7 @@ class Writer {
   void DeclareTotal(int reduction, cuda::Expr value);
 
  private:
+  std::vector<int> CountUses(const Pass& pass) const;
   std::string TotalName(int reduction) const;
   // A value that is used twice gets a variable. So does an operand that the user named, that is
   // long, or that need not be computed in the loop.
@@ -73,6 +75,7 @@ class Writer {
   std::optional<cuda::Block> loop_;
   std::vector<bool> has_lanes_;     // For each step.
   std::vector<std::string> names_;  // A step keeps its name from loop to loop.
+  std::vector<int> uses_;           // Of an inner step in a loop, within that loop.
   std::vector<bool> declared_;
   std::vector<std::string> totals_;  // For each reduction.
 };

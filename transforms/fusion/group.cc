@@ -117,6 +117,10 @@ void Group::Take(const ir::Op& op, std::vector<Index> at, bool stored) {
     skeleton_ = SkeletonFor(*function_, op);
     ++reductions_;
   }
+  for (int axis = 0; axis < space.size(); ++axis) {
+    const std::optional<int> own = at[axis].AsAxis();
+    if (own && space_.axes[*own].name.empty()) space_.axes[*own].name = space.axes[axis].name;
+  }
   for (ValueId result : op.results) {
     if (stored) {
       tensors_.insert(result);

@@ -65,7 +65,9 @@ class Layout {
     ops_.push_back(matmul);
     if ((copies & kResult) == 0) return;
 
-    ir::ComputeBuilder unpack(function, function.type(result).shape);
+    ir::Space whole = compute_.space;
+    whole.axes.resize(whole.parallel);
+    ir::ComputeBuilder unpack(function, whole);
     Emit(unpack, unpack.Load(matmul.results[0], Pick(unpack.space().vars(), parallel)), result);
   }
 
@@ -104,8 +106,10 @@ class Layout {
   }
 
   ValueId NewCopyOf(ValueId original, const ir::Space& space) {
-    const ValueId copy = function_.AddValue(
-        {{function_.type(original).dtype, space.ParallelShape()}, function_[original].name});
+    const std::string& name = function_[original].name;
+    const ValueId copy =
+        function_.AddValue({{function_.type(original).dtype, space.ParallelShape()},
+                            name.empty() ? name : name + "_packed"});
     bytes_copied_ += function_.type(copy).MaxBytes();
     return copy;
   }

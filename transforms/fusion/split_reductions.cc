@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "fmt/format.h"
 #include "transforms/fusion/skeleton.h"
 #include "transforms/passes.h"
 #include "transforms/rewriter.h"
@@ -82,9 +83,11 @@ void SplitReduction(Rewriter& rewriter, ir::Op& op, int64_t parts) {
   std::vector<Index> indices = total.space().vars();
   indices.insert(indices.begin(), total.AddReducedAxis(shape[0], "part"));
   std::vector<ir::NodeId> yields;
-  for (ir::ValueId partial : partials) {
-    function[partial].name = "parts";
-    yields.push_back(total.Load(partial, indices));
+  const ir::Reducer reducer = *op.As<ir::Compute>()->reducer;
+  for (int i = 0; i < partials.size(); ++i) {
+    function[partials[i]].name =
+        fmt::format("partial_{}", partials.size() == 1 ? Name(reducer) : MemberName(reducer, i));
+    yields.push_back(total.Load(partials[i], indices));
   }
   total.Rebuild(op, yields);
 }

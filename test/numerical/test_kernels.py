@@ -1,0 +1,71 @@
+"""Each skeleton on both sides of the sizes at which its tiling changes, against NumPy."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+from command import explain, run
+
+rng = np.random.default_rng(0)
+
+ROWS = [(9, 1), (70, 3), (33, 24), (5, 512), (3, 1031), (2, 5120), (2, 40_000), (2, 70_001)]
+COLUMNS = [(5, 1000), (100, 3), (300, 136), (20_000, 4), (700, 259)]
+
+STATISTICS = """
+import nn;
+export fn main(x: T[R, C]) -> (p: T[R, C], spread: T[K], at: i64[K], low: T[K], all: f32) {
+  let p = nn.softmax(x, axis = AXIS);
+  return (p, variance(x, axis = AXIS), argmax(x, axis = AXIS), min(x, axis = AXIS), sum(f32(x)));
+}
+"""
+
+
+def check_statistics(tmp_path, shape, axis, name, dtype, tolerance):
+    x = (rng.standard_normal(shape) + 3).astype(dtype)
+    constants = f"const T = {name}, R = {shape[0]}, C = {shape[1]}, K = {shape[1 - axis]}, AXIS = {axis};"
+    outcome = run(tmp_path, STATISTICS + constants, {"x": x})
+    assert outcome.stats.items() <= explain(tmp_path / "case.tdsl").items()
+    got = outcome.results
+    wide = x.astype(np.float64)
+    want = {
+        "p": np.exp(wide) / np.exp(wide).sum(axis, keepdims=True),
+        "spread": wide.var(axis),
+        "low": wide.min(axis),
+    }
+    for key, value in want.items():
+        np.testing.assert_allclose(got[key].astype(np.float64), value, rtol=tolerance, err_msg=key)
+    np.testing.assert_array_equal(got["at"], wide.argmax(axis))
+    np.testing.assert_allclose(got["all"], wide.sum(), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [(s, 1) for s in ROWS] + [(s, 0) for s in COLUMNS], ids=str
+)
+def test_reductions(tmp_path, shape, axis):
+    check_statistics(tmp_path, shape, axis, "f32", np.float32, 2e-5)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((33, 24), 1), ((2, 5120), 1), ((300, 136), 0)], ids=str)
+def test_reductions_of_narrow_floats(tmp_path, shape, axis):
+    check_statistics(tmp_path, shape, axis, "bf16", bfloat16, 2**-8)
+
+
+def test_reductions_over_axes_that_are_apart(tmp_path):
+    x = rng.integers(-9, 9, (6, 5, 8)).astype(np.int32)
+    text = """export fn main(x: i32[6, 5, 8]) -> (y: i32[6, 5, 8], t: i32[8, 5, 6]) {
+      return (x - max(x, axis = [0, 2], keepdims = true), transpose(x - sum(x, axis = 2, keepdims = true)));
+    }"""
+    got = run(tmp_path, text, {"x": x}).results
+    np.testing.assert_array_equal(got["y"], x - x.max((0, 2), keepdims=True))
+    np.testing.assert_array_equal(got["t"], (x - x.sum(2, keepdims=True)).T)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (7, 16), (33, 67)], ids=str)
+def test_broadcasts_on_any_size(tmp_path, shape):
+    rows, columns = shape
+    x, down, across = (rng.integers(-9, 9, s).astype(np.float16) for s in (shape, (rows, 1), columns))
+    text = f"""export fn main(x: f16[{rows}, {columns}], down: f16[{rows}, 1], across: f16[{columns}])
+      -> f16[{rows}, {columns}] {{ return x * down + across; }}"""
+    outcome = run(tmp_path, text, {"x": x, "down": down, "across": across})
+    np.testing.assert_array_equal(outcome.results["result"], x * down + across)
+    assert outcome.stats["launches"] == 1
