@@ -23,3 +23,9 @@ tdsl_unit_tests(ir tdsl_ir)
 target_link_libraries(ir_test PRIVATE tdsl_frontend)  # Its modules are written as text.
 tdsl_unit_tests(runtime tdsl_emulated_kernels tdsl_emulated_host)
 tdsl_unit_tests(backend tdsl_backend tdsl_frontend)
+
+# The GPU kit builds this itself. The target gives clang-tidy its flags.
+set(probes ${PROJECT_SOURCE_DIR}/bench/kit/probes.cu)
+set_source_files_properties(${probes} PROPERTIES LANGUAGE CXX)
+add_library(probes OBJECT EXCLUDE_FROM_ALL ${probes})
+target_link_libraries(probes PRIVATE tdsl_emulator)

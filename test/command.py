@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +63,16 @@ class Outcome:
     stats: Mapping[str, int]  # What the emulator counted; empty on other devices.
 
 
+def record(records: str, program: Path, inputs: Path, flags: list[str], device: str) -> None:
+    """Saves a run, for the GPU kit to replay."""
+    folder = Path(tempfile.mkdtemp(dir=records))
+    shutil.copy(program, folder)
+    shutil.copy(inputs, folder)
+    test = os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)")
+    note = dict(test=test, program=program.name, inputs=inputs.name, flags=flags, device=device)
+    (folder / "run.json").write_text(json.dumps(note))
+
+
 def run(
     folder: Path, program: str | Path, inputs: Tensors, *flags: object, device: str = "emulator"
 ) -> Outcome:
@@ -72,4 +84,6 @@ def run(
     save_file({name: np.array(value, order="C") for name, value in inputs.items()}, given)
     counting = ["--stats", stats] if device == "emulator" else []
     tdsl("run", program, "--inputs", given, "-o", results, "--device", device, *counting, *flags)
+    if records := os.environ.get("TDSL_RECORD"):
+        record(records, program, given, [*map(str, flags)], device)
     return Outcome(load_file(results), json.loads(stats.read_text()) if counting else {})

@@ -1,0 +1,1 @@
+"""Everything that needs a GPU, as a bundle to carry to one."""

@@ -1,0 +1,124 @@
+// One small test of each instruction and library behaviour that the emulator models. The same file
+// is built for the emulator and for a GPU, and probes.py compares what the two give.
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <cub/block/block_reduce.cuh>
+
+#include "runtime/device/hardware.cuh"
+#include "runtime/device/types.cuh"
+#include "runtime/host/owned.h"
+
+constexpr int kThreads = 1024;
+
+// A double holds the result of any probe exactly.
+struct Table {
+  float a[kThreads];
+  float b[kThreads];
+  double results[kThreads];
+};
+
+namespace {
+
+using tdsl::bf16;
+using tdsl::f16;
+
+constexpr unsigned kWarp = ~0U;
+
+template <double (*kProbe)(float, float)>
+__global__ void __launch_bounds__(kThreads) Apply(Table* table) {
+  table->results[threadIdx.x] = kProbe(table->a[threadIdx.x], table->b[threadIdx.x]);
+}
+
+// Gives null, or the text of the first error.
+const char* Run(void (*kernel)(Table*), Table* table) {
+  tdsl::DeviceMemory memory;
+  const cudaLaunchConfig_t config = {.gridDim = 1, .blockDim = kThreads};
+  cudaMalloc(memory.out(), sizeof(Table));
+  cudaMemcpy(memory.get(), table, sizeof(Table), cudaMemcpyHostToDevice);
+  cudaLaunchKernelEx(&config, kernel, static_cast<Table*>(memory.get()));
+  cudaMemcpy(table, memory.get(), sizeof(Table), cudaMemcpyDeviceToHost);
+  const cudaError_t error = cudaGetLastError();
+  return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
+}
+
+struct Slots {
+  float values[kThreads];
+};
+
+template <bool kWholeBlock>
+__device__ float FromOppositeThread(float value) {
+  Slots& slots = tdsl::shared<Slots>();
+  slots.values[threadIdx.x] = value;
+  if (kWholeBlock) {
+    __syncthreads();
+  } else {
+    __syncwarp();
+  }
+  return slots.values[threadIdx.x ^ (kWholeBlock ? kThreads - 1 : 31)];
+}
+
+// Only the first thread's total is defined.
+template <typename T, typename Combine>
+__device__ T BlockTotal(T value, Combine combine) {
+  using Reduce = cub::BlockReduce<T, kThreads>;
+  const T total = Reduce(tdsl::shared<typename Reduce::TempStorage>()).Reduce(value, combine);
+  return threadIdx.x == 0 ? total : T{};
+}
+
+__device__ float Difference(float x, float y) { return x - y; }
+
+}  // namespace
+
+// The last argument is each thread's result, from its inputs `a` and `b`.
+#define PROBE(name, ...)                                                                   \
+  static __device__ double name##_of([[maybe_unused]] float a, [[maybe_unused]] float b) { \
+    return (__VA_ARGS__);                                                                  \
+  }                                                                                        \
+  extern "C" const char* probe_##name(Table* table) { return Run(Apply<name##_of>, table); }
+
+PROBE(shuffle, __shfl_sync(kWarp, a, static_cast<int>(threadIdx.x * 7)))
+PROBE(shuffle_in_groups, __shfl_sync(kWarp, a, 11, 8))
+PROBE(shuffle_down, __shfl_down_sync(kWarp, a, 5))
+PROBE(shuffle_down_in_groups, __shfl_down_sync(kWarp, a, 3, 4))
+PROBE(shuffle_xor, __shfl_xor_sync(kWarp, a, 21))
+PROBE(shuffle_xor_in_groups, __shfl_xor_sync(kWarp, a, 9, 8))
+PROBE(shuffle_8_bytes, __shfl_down_sync(kWarp, static_cast<double>(a) * b, 1))
+PROBE(shuffle_half_warp, threadIdx.x % 32 < 16 ? __shfl_xor_sync(0xffffU, a, 3) : b)
+PROBE(block_barrier, FromOppositeThread<true>(a))
+PROBE(warp_barrier, FromOppositeThread<false>(a))
+
+// Subtraction shows the order of the operands as well as the shape of the tree.
+PROBE(block_reduce_sum, BlockTotal(a, [](float x, float y) { return x + y; }))
+PROBE(block_reduce_order, BlockTotal(a, Difference))
+
+PROBE(max_nan, tdsl::max_or_nan(a, b))
+PROBE(min_nan, tdsl::min_or_nan(a, b))
+PROBE(max, max(a, b))
+PROBE(min, min(a, b))
+PROBE(float_bits, a == a ? __float_as_int(a) : 0)
+
+PROBE(to_bf16, static_cast<float>(static_cast<bf16>(a)))
+PROBE(to_f16, static_cast<float>(static_cast<f16>(a)))
+PROBE(to_bf16_pair, static_cast<float>(__floats2bfloat162_rn(a, b).y))
+PROBE(to_f16_pair, static_cast<float>(__floats2half2_rn(a, b).y))
+PROBE(f64_to_bf16, static_cast<float>(static_cast<bf16>(a*(1 + 0x1p-40))))
+PROBE(f64_to_f16, static_cast<float>(static_cast<f16>(a*(1 + 0x1p-40))))
+PROBE(i32_to_bf16, static_cast<float>(static_cast<bf16>(0x1010000 + static_cast<int>(threadIdx.x))))
+PROBE(i64_to_f32, static_cast<float>((int64_t{threadIdx.x} << 50) + (int64_t{1} << 35) + 1))
+PROBE(to_i32, fabsf(a) < 0x1p31F ? static_cast<int>(a) : 0)
+
+PROBE(multiply_then_add, a* b + a)
+PROBE(fma, fmaf(a, b, a))
+PROBE(divide, a / b)
+PROBE(sqrt, sqrtf(a))
+PROBE(rint, rintf(a))
+PROBE(fmod, fmodf(a, b))
+
+PROBE(rsqrt, rsqrtf(a))
+PROBE(exp, expf(a))
+PROBE(log, logf(a))
+PROBE(sin, sinf(a))
+PROBE(tanh, tanhf(a))
+PROBE(erf, erff(a))
+PROBE(pow, powf(a, b))

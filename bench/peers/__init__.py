@@ -1,0 +1,1 @@
+"""The workloads in other frameworks. Only jobs that need a peer import it."""

@@ -1,0 +1,1 @@
+"""Fills docs/performance.md from saved results."""

@@ -1,0 +1,76 @@
+"""Calls a generated library on PyTorch's tensors."""
+
+import ctypes
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from bench.speed.machine import Work
+from bench.tools import Failure, Signature
+
+Pointer = ctypes.c_void_p
+
+
+class Library:
+    """One rank, whose context lasts as long as the process."""
+
+    def __init__(self, path: Path, stem: str, signature: Signature, stream: int) -> None:
+        self._library = ctypes.CDLL(path)
+        self._last_error = self._library[f"{stem}_last_error"]
+        self._last_error.restype = ctypes.c_char_p
+        self._entry = self._library[f"{stem}_{signature.entry}"]
+        self._output_types = signature.outputs
+        self._stream = Pointer(stream)
+        self._context = Pointer()
+        self._check(self._library[f"{stem}_create_rank"](ctypes.byref(self._context), 0, None))
+
+    def _check(self, status: int) -> None:
+        if status != 0:
+            raise Failure(self._last_error().decode())
+
+    def _poisoned_outputs(self, device: torch.device) -> list[Tensor]:
+        outputs = [
+            torch.empty(t.shape, dtype=getattr(torch, t.dtype), device=device)
+            for t in self._output_types
+        ]
+        for output in outputs:
+            output.view(-1).view(torch.uint8).fill_(0xFF)
+        return outputs
+
+    def _call(self, pointers: Sequence[Pointer], outputs: list[Tensor]) -> list[Tensor]:
+        self._check(self._entry(self._context, *pointers, self._stream))
+        return outputs
+
+    def bind(self, inputs: Sequence[Tensor]) -> Work:
+        outputs = self._poisoned_outputs(inputs[0].device)
+        pointers = [Pointer(tensor.data_ptr()) for tensor in (*inputs, *outputs)]
+        return lambda: self._call(pointers, outputs)
+
+
+class EmulatedLibrary(Library):
+    """Built for the emulator, which takes only pointers to its own memory."""
+
+    def _copy(self, to: Pointer, source: Pointer, size: int) -> None:
+        inferred_direction = 4
+        self._check(self._library.cudaMemcpy(to, source, ctypes.c_size_t(size), inferred_direction))
+
+    def _upload(self, tensor: Tensor) -> Pointer:
+        pointer, size = Pointer(), ctypes.c_size_t(tensor.nbytes)
+        self._check(self._library.cudaMalloc(ctypes.byref(pointer), size))
+        self._copy(pointer, Pointer(tensor.data_ptr()), tensor.nbytes)
+        return pointer
+
+    def bind(self, inputs: Sequence[Tensor]) -> Work:
+        outputs = self._poisoned_outputs(inputs[0].device)
+        pointers = [self._upload(tensor) for tensor in (*inputs, *outputs)]
+
+        def call() -> list[Tensor]:
+            for output, pointer in zip(
+                self._call(pointers, outputs), pointers[len(inputs) :], strict=True
+            ):
+                self._copy(Pointer(output.data_ptr()), pointer, output.nbytes)
+            return outputs
+
+        return call

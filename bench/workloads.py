@@ -1,0 +1,140 @@
+"""What is measured. A workload is a program, its sizes, and a function of the same name in each
+of peers/pytorch.py and peers/jax.py."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# The size for rehearsals, which is never measured.
+TINY = "tiny"
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    constants: str
+    sizes: Mapping[str, tuple[int, ...]]  # The values of `constants`.
+    file: str = ""  # By default, bench/programs/NAME.tdsl.
+    flags: tuple[str, ...] = ()
+    matmul_flops: Callable[..., int] = lambda *_: 0  # Of the constants.
+    whole_model: bool = False
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: Workload
+    size: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.workload.name}/{self.size}"
+
+    @property
+    def program(self) -> Path:
+        return ROOT / (self.workload.file or f"bench/programs/{self.workload.name}.tdsl")
+
+    @property
+    def defines(self) -> list[str]:
+        pairs = zip(self.workload.constants.split(), self.workload.sizes[self.size], strict=True)
+        return [f"{constant}={value}" for constant, value in pairs]
+
+    @property
+    def arguments(self) -> list[str]:
+        """What follows a subcommand of tdsl."""
+        return [str(self.program), *self.workload.flags, *(f"-D{pair}" for pair in self.defines)]
+
+    @property
+    def matmul_flops(self) -> int:
+        return self.workload.matmul_flops(*self.workload.sizes[self.size])
+
+
+def _matmul_flops(m: int, k: int, n: int) -> int:
+    return 2 * m * k * n
+
+
+def _attention_flops(b: int, s: int, h: int, hd: int) -> int:
+    """Two matmuls, of which the causal mask leaves half."""
+    return b * h * _matmul_flops(s, hd, s)
+
+
+def _layer_flops(b: int, s: int, d: int, h: int, hd: int, f: int) -> int:
+    return _matmul_flops(b * s, d, 4 * h * hd + 3 * f) + _attention_flops(b, s, h, hd)
+
+
+def _sizes(
+    tiny: tuple[int, ...], small: tuple[int, ...], large: tuple[int, ...], awkward: tuple[int, ...]
+) -> dict[str, tuple[int, ...]]:
+    return {TINY: tiny, "small": small, "large": large, "awkward": awkward}
+
+
+_ONE_GPU = ("--mesh", "data=1,model=1")
+_TINY_LAYER = (1, 8, 32, 2, 16, 64)
+
+WORKLOADS = [
+    Workload("bias_gelu", "ROWS D", _sizes((5, 24), (512, 4096), (16384, 8192), (10007, 3001))),
+    Workload(
+        "residual_rms_norm", "ROWS D", _sizes((5, 24), (256, 4096), (16384, 4096), (10007, 5121))
+    ),
+    Workload("layer_norm", "ROWS D", _sizes((5, 24), (2048, 1024), (32768, 4096), (30011, 1001))),
+    Workload(
+        "softmax",
+        "ROWS N",
+        _sizes((5, 24), (1024, 1024), (16384, 4096), (1021, 50257))
+        | {f"rows_of_{n}": (2**26 // n, n) for n in (128, 32768, 262144)},
+        file="examples/softmax.tdsl",
+    ),
+    Workload("cross_entropy", "ROWS V", _sizes((5, 24), (32, 32768), (4096, 32768), (2039, 50257))),
+    Workload("column_sums", "ROWS N", _sizes((50, 24), (2048, 1024), (65536, 4096), (1000003, 67))),
+    Workload("transpose", "ROWS N", _sizes((5, 24), (2048, 1024), (16384, 8192), (10007, 5003))),
+    Workload(
+        "matmul",
+        "M K N",
+        _sizes((16, 16, 16), (1024, 1024, 1024), (8192, 8192, 8192), (4099, 4099, 4099)),
+        matmul_flops=_matmul_flops,
+    ),
+    Workload(
+        "skinny_matmul",
+        "M K N",
+        _sizes((2, 32, 24), (1, 2048, 2048), (16, 8192, 28672), (7, 4096, 50257)),
+        file="bench/programs/matmul.tdsl",
+        matmul_flops=_matmul_flops,
+    ),
+    Workload(
+        "matmul_epilogue",
+        "M K N",
+        _sizes((8, 16, 24), (512, 1024, 4096), (8192, 4096, 16384), (3001, 1000, 5003)),
+        matmul_flops=_matmul_flops,
+    ),
+    Workload(
+        "attention",
+        "B S H HD",
+        _sizes((1, 8, 2, 16), (2, 512, 12, 64), (2, 4096, 32, 128), (3, 1000, 20, 80)),
+        matmul_flops=_attention_flops,
+    ),
+    Workload(
+        "transformer_layer",
+        "B S D H HD F",
+        _sizes(
+            _TINY_LAYER,
+            (1, 256, 1024, 16, 64, 2816),
+            (4, 2048, 4096, 32, 128, 14336),
+            (3, 1000, 1600, 20, 80, 4300),
+        ),
+        file="examples/transformer_layer.tdsl",
+        flags=_ONE_GPU,
+        matmul_flops=_layer_flops,
+    ),
+    Workload(
+        "model",
+        "B S D H HD F",
+        {TINY: _TINY_LAYER, "large": (2, 1024, 2048, 32, 64, 8192)},
+        flags=_ONE_GPU,
+        matmul_flops=lambda *sizes: 16 * _layer_flops(*sizes),
+        whole_model=True,
+    ),
+]
+
+CASES = {case.name: case for w in WORKLOADS for case in (Case(w, size) for size in w.sizes)}
+MEASURED = [case for case in CASES.values() if case.size != TINY]
