@@ -68,10 +68,7 @@ bool StepsAsOne(const Index& index, int major, const Index& minor_extent) {
   return outer && inner && *outer == *inner * minor_extent;
 }
 
-}  // namespace
-
-void ArrangeAxes(const ir::Function& function, Plan& plan) {
-  if (!plan.reductions.empty()) FollowLargestOperand(function, plan);
+void MergeAxes(Plan& plan) {
   for (int major = plan.space.size() - 2; major >= 0; --major) {
     ir::Axis& minor = plan.space.axes[major + 1];
     const auto steps_as_one = [&](const Index* index) {
@@ -84,6 +81,38 @@ void ArrangeAxes(const ir::Function& function, Plan& plan) {
     rest.erase(rest.begin() + major);
     KeepAxes(plan, rest);
   }
+}
+
+// If an operand is contiguous along another axis than the result, makes those two the inner axes.
+void PairTransposedAxes(Plan& plan) {
+  constexpr int64_t kMinSide = 16;  // A narrower tile would be mostly empty.
+  constexpr int64_t kMaxSide = 1 << 30;
+  const auto is_side = [&](int axis) {
+    const int64_t bound = plan.space.extent(axis).bound();
+    return kMinSide <= bound && bound <= kMaxSide;
+  };
+  const int last = plan.space.size() - 1;
+  for (int axis = 0; axis < last && is_side(last); ++axis) {
+    const auto is_transposed = [&](const Plan::Access& access) {
+      const std::optional<Index> along_last = StrideAlong(access.address, last);
+      return !plan.tensors[access.tensor].written && along_last &&
+             along_last->bound() >= kMinSide && StrideAlong(access.address, axis) == Index(1);
+    };
+    if (!is_side(axis) || absl::c_none_of(plan.Accesses(), is_transposed)) continue;
+    std::vector<int> order = AllAxes(plan);
+    std::rotate(order.begin() + axis, order.begin() + axis + 1, order.begin() + last);
+    KeepAxes(plan, order);
+    plan.space.parallel -= 2;
+    return;
+  }
+}
+
+}  // namespace
+
+void ArrangeAxes(const ir::Function& function, Plan& plan) {
+  if (!plan.reductions.empty()) FollowLargestOperand(function, plan);
+  MergeAxes(plan);
+  if (plan.reductions.empty()) PairTransposedAxes(plan);
 }
 
 }  // namespace tdsl::backend

@@ -41,13 +41,18 @@ std::string NameFor(const ir::Function& function, const ir::Op& fusion) {
   return callee.empty() ? std::string(Verb(main)) : callee;
 }
 
+std::unique_ptr<Writer> WriterFor(const Plan& plan, Scope& scope) {
+  if (plan.skeleton == ir::Fusion::Skeleton::kRow) return RowWriter(plan, scope);
+  const bool is_tiled = plan.reductions.empty() && plan.space.parallel < plan.space.size();
+  return is_tiled ? TileWriter(plan, scope) : ColumnWriter(plan, scope);
+}
+
 }  // namespace
 
 Kernel BuildKernel(const ir::Function& function, const ir::Op& fusion, const ir::Mesh& mesh) {
   const Plan plan = PlanKernel(function, fusion);
   Scope scope(function, fusion, mesh, plan);
-  const bool is_row = plan.skeleton == ir::Fusion::Skeleton::kRow;
-  Kernel kernel = (is_row ? RowWriter : ColumnWriter)(plan, scope)->Write();
+  Kernel kernel = WriterFor(plan, scope)->Write();
   kernel.fingerprint = Fingerprint(plan, mesh);
   kernel.definition.name = NameFor(function, fusion);
 

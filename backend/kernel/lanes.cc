@@ -1,6 +1,7 @@
 #include "backend/kernel/lanes.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace tdsl::backend {
 
@@ -49,16 +50,16 @@ Lanes Lanes::Widest(const Plan& plan, Run run, int max_width, bool may_straddle)
   for (int width = max_width; width > 1 && run.size() > 0; width /= 2) {
     const Lanes lanes(plan.space, run, width);
     if (lanes.straddles() && !may_straddle) continue;
-    int smallest = kWordBytes;
-    int largest = 0;
+    int narrowest = std::numeric_limits<int>::max();
+    int widest = 0;
     for (const auto& [tensor, address] : accesses) {
       if (!lanes.IsVaried(address)) continue;
       const int bytes = SizeOf(plan.tensors[tensor].dtype) * width;
-      if (lanes.IsOneWord(address)) smallest = std::min(smallest, bytes - 1);
-      largest = std::max(largest, bytes);
+      if (lanes.IsOneWord(address)) narrowest = std::min(narrowest, bytes);
+      widest = std::max(widest, bytes);
     }
     // A full word of the narrowest type is enough, and two of the widest still coalesce well.
-    if (smallest < kWordBytes && largest <= 2 * kWordBytes) return lanes;
+    if (narrowest <= kWordBytes && widest <= 2 * kWordBytes) return lanes;
   }
   return {plan.space, run, 1};
 }

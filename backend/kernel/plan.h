@@ -9,7 +9,8 @@
 namespace tdsl::backend {
 
 // A fusion as one straight line of scalar code over its space, with addresses for subscripts.
-// Axes that every access treats as one are merged, and none has extent 1.
+// Axes that every access treats as one are merged, and none has extent 1. The space's
+// parallel axes are called outer, and the rest, which a group of threads shares, inner.
 struct Plan {
   struct Tensor {
     ir::ValueId value;
@@ -30,7 +31,7 @@ struct Plan {
     ir::DType dtype;
     std::variant<ir::Scalar, ir::Index, Access, Total, ir::Apply> what;
     std::string name;    // The user's, if any.
-    bool inner = false;  // Whether it varies along the reduced axes.
+    bool inner = false;  // Whether it varies along the inner axes.
     int stage = 0;       // The length of the longest chain of reductions that it waits for.
 
     template <typename T>

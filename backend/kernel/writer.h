@@ -81,7 +81,9 @@ class Writer {
 };
 
 std::unique_ptr<Writer> RowWriter(const Plan& plan, Scope& scope);
-// Also for pointwise kernels, which are columns with no rows.
+// For a pointwise plan with two inner axes.
+std::unique_ptr<Writer> TileWriter(const Plan& plan, Scope& scope);
+// Also for other pointwise kernels, which are columns with no rows.
 std::unique_ptr<Writer> ColumnWriter(const Plan& plan, Scope& scope);
 
 }  // namespace tdsl::backend

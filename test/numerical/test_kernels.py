@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from command import explain, run
+from command import explain, run, tdsl
 
 rng = np.random.default_rng(0)
 
@@ -69,3 +69,19 @@ def test_broadcasts_on_any_size(tmp_path, shape):
     outcome = run(tmp_path, text, {"x": x, "down": down, "across": across})
     np.testing.assert_array_equal(outcome.results["result"], x * down + across)
     assert outcome.stats["launches"] == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "name", "dtype"),
+    [((2, 72, 136), "f16", np.float16), ((3, 67, 130), "f32", np.float32), ((1, 16, 96), "i8", np.int8)],
+    ids=str,
+)
+def test_tiled_transposes(tmp_path, shape, name, dtype):
+    b, m, n = shape
+    x, y, z = (rng.integers(-9, 9, s).astype(dtype) for s in (shape, (b, n, m), (n, 1)))
+    text = f"""mesh d = 2;
+    export fn main(x: {name}[{b}, {m}, {n}@d], y: {name}[{b}, {n}@d, {m}], z: {name}[{n}@d, 1])
+      -> {name}[{b}, {n}@d, {m}] {{ return transpose(x, [0, 2, 1]) * y + z; }}"""
+    got = run(tmp_path, text, {"x": x, "y": y, "z": z}, "--shuffle", 1).results["result"]
+    np.testing.assert_array_equal(got, x.transpose(0, 2, 1) * y + z)
+    assert "load_transposed" in tdsl("compile", tmp_path / "case.tdsl", "--emit", "cuda").stdout
