@@ -29,7 +29,7 @@ std::string_view Variable(const char* name) {
 }
 
 absl::StatusOr<fs::path> CacheRoot() {
-  if (const fs::path own = Variable("TDSL_CACHE_DIR"); !own.empty()) return own;
+  if (fs::path own = Variable("TDSL_CACHE_DIR"); !own.empty()) return own;
   if (const fs::path xdg = Variable("XDG_CACHE_HOME"); xdg.is_absolute()) return xdg / "tdsl";
   if (const fs::path home = Variable("HOME"); !home.empty()) return home / ".cache/tdsl";
   return Error("there is no folder for built programs: set TDSL_CACHE_DIR or HOME");
@@ -41,7 +41,7 @@ absl::StatusOr<fs::path> OpenCache() {
   std::error_code error;
   fs::create_directories(root, error);
   ABSL_RETURN_IF_ERROR(FileStatus("create the cache", root, error));
-  const fs::path folder = fs::absolute(root, error) / "builds";
+  fs::path folder = fs::absolute(root, error) / "builds";
   struct stat facts;
   if ((mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
       stat(folder.c_str(), &facts) != 0) {

@@ -23,7 +23,7 @@ constexpr size_t kAlignment = 64;
 // Removes all up to the elements from `bytes`, and gives the header with no spaces in it.
 absl::StatusOr<std::string> TakeHeader(const std::string& path, std::string_view& bytes) {
   if (!absl::ConsumePrefix(&bytes, kMagic)) return Error("'{}' is not a .npy file", path);
-  const absl::Status truncated = Error("'{}' is truncated: its header is incomplete", path);
+  absl::Status truncated = Error("'{}' is truncated: its header is incomplete", path);
   if (bytes.size() < kVersionSize + sizeof(uint32_t)) return truncated;
   const int version = static_cast<unsigned char>(bytes.front());
   if (version < 1 || version > 3) {

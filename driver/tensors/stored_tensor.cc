@@ -26,7 +26,7 @@ bool Widens(DType from, DType to) {
   return IsFloat(from) && IsFloat(to) && SizeOf(from) < SizeOf(to);
 }
 
-void CopyColumnMajor(const char* from, ir::Tensor& to) {
+void CopyColumnMajor(std::string_view from, ir::Tensor& to) {
   const std::vector<int64_t>& shape = to.shape();
   const int64_t width = SizeOf(to.dtype());
   for (int64_t offset = 0; offset < to.size(); ++offset) {
@@ -36,7 +36,7 @@ void CopyColumnMajor(const char* from, ir::Tensor& to) {
       source = source * *extent + rest % *extent;
       rest /= *extent;
     }
-    std::memcpy(&to.bytes()[offset * width], from + source * width, width);
+    std::memcpy(&to.bytes()[offset * width], &from[source * width], width);
   }
 }
 
@@ -44,7 +44,7 @@ ir::Tensor ReadElements(const StoredTensor& stored, DType dtype) {
   ir::Tensor tensor(dtype, stored.shape);
   const std::span<std::byte> bytes = tensor.bytes();
   if (stored.column_major) {
-    CopyColumnMajor(stored.data.bytes.data(), tensor);
+    CopyColumnMajor(stored.data.bytes, tensor);
   } else {
     std::ranges::copy(std::as_bytes(std::span(stored.data.bytes)), bytes.begin());
   }
