@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import json
+import math
 import os
 import re
 import shutil
@@ -57,6 +58,12 @@ def without_emulator_flags(flags: Sequence[str]) -> list[str]:
     return parser.parse_known_args(flags)[1]
 
 
+def count_ranks(program: Path, flags: Sequence[str]) -> int:
+    """From the IR, since `tdsl explain` does not take a program that is already fused."""
+    mesh = re.match("mesh .*", output_of(TDSL, "opt", program, *flags))
+    return math.prod(map(int, re.findall(r"= (\d+)", mesh[0]))) if mesh else 1
+
+
 def keep_distinct_runs(records: Path, kept: Path) -> list[RecordedTest]:
     """Takes what test/command.py saved. Runs in the emulator come first. Within that the order is
     the digests', so that a replay which is cut short has sampled every file."""
@@ -68,14 +75,11 @@ def keep_distinct_runs(records: Path, kept: Path) -> list[RecordedTest]:
         content = b"".join((folder / name).read_bytes() for name in (program, inputs))
         digest = hashlib.sha256(content + str(flags).encode()).hexdigest()[:8]
         if digest not in tests:
-            explained = json.loads(
-                output_of(TDSL, "explain", program, *flags, "--json", cwd=folder)
-            )
             tests[digest] = RecordedTest(
                 name=note["test"].removeprefix("test/numerical/"),
                 folder=digest,
                 arguments=[program, "--inputs", inputs, *flags],
-                ranks=explained["devices"],
+                ranks=count_ranks(folder / program, flags),
                 emulated=note["device"] == "emulator",
             )
             shutil.copytree(folder, kept / digest)

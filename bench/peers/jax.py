@@ -21,7 +21,9 @@ def residual_rms_norm(x: Array, residual: Array, gain: Array) -> tuple[Array, Ar
 
 
 def layer_norm(x: Array, gain: Array, bias: Array) -> Array:
-    return (jax.nn.standardize(x.astype(jnp.float32), epsilon=1e-5) * gain + bias).astype(x.dtype)
+    # XLA makes one kernel of this algorithm, and three of the default.
+    normed = jax.nn.standardize(x.astype(jnp.float32), epsilon=1e-5, algorithm="stable")
+    return (normed * gain + bias).astype(x.dtype)
 
 
 def softmax(x: Array) -> Array:
@@ -29,8 +31,7 @@ def softmax(x: Array) -> Array:
 
 
 def cross_entropy(logits: Array, labels: Array) -> Array:
-    picked = jnp.take_along_axis(logits, labels[:, None], axis=1, mode="promise_in_bounds")
-    return jax.nn.logsumexp(logits, axis=1) - picked[:, 0]
+    return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], axis=1)[:, 0]
 
 
 def column_sums(x: Array) -> Array:
