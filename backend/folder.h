@@ -22,8 +22,6 @@ struct FolderOptions {
 
 // Includes <stem>.cu, and defines the `tdsl_run` of runtime/host/run_request.h.
 inline constexpr std::string_view kRunnerSource = "tdsl_run.cu";
-// The library that a folder with a runner builds.
-inline constexpr std::string_view kRunnerLibrary = "libtdsl_run.so";
 
 // The folder for a fused module: <stem>.cu first, then <stem>.h, the files under runtime/ that
 // they need, and CMakeLists.txt.

@@ -16,7 +16,7 @@ absl::Status AsDiagnostic(absl::Status status) {
   return status;
 }
 
-std::string Report(const absl::Status& status) {
+std::string DescribeFailure(const absl::Status& status) {
   if (status.GetPayload(kDiagnostic).has_value()) return std::string(status.message());
   return fmt::format("tdsl: error: {}", status.message());
 }

@@ -17,6 +17,6 @@ absl::Status Error(fmt::format_string<Args...> format, Args&&... args) {
 absl::Status AsDiagnostic(absl::Status status);
 
 // A failure as the user sees it.
-std::string Report(const absl::Status& status);
+std::string DescribeFailure(const absl::Status& status);
 
 }  // namespace tdsl::driver

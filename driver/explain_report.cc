@@ -10,6 +10,7 @@
 #include "backend/memory/plan.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"
+#include "ir/matmul.h"
 
 namespace tdsl::driver {
 namespace {
@@ -71,6 +72,16 @@ std::string WhyThisKernel(const Step& step) {
                      step.kernel->threads);
 }
 
+double Flops(const ir::Function& function, const Step& step) {
+  if (step.kernel) return 0;
+  const ir::Matmul matmul = ir::AsMatmul(function, step.op->regions[0].ops[0]).value();
+  double flops = 2;
+  for (const ir::Index* extent : {&matmul.batch, &matmul.m, &matmul.n, &matmul.k}) {
+    flops *= static_cast<double>(extent->bound());
+  }
+  return flops;
+}
+
 void AddSteps(const ExplainedProgram& program, const Costs& costs, Report& report) {
   backend::cuda::Names names;
   backend::SharedSource source(program.mesh, names);  // Names the kernels as the .cu file does.
@@ -90,10 +101,10 @@ void AddSteps(const ExplainedProgram& program, const Costs& costs, Report& repor
     } else if (const auto* exchange = op.As<ir::Exchange>()) {
       add_collective("exchange", *exchange);
     } else {
-      report.kernels.push_back({number, line,
-                                step.kernel ? source.AddKernel(*step.kernel) : "cublasLtMatmul",
-                                std::string(ir::Name(op.As<ir::Fusion>()->skeleton)), results,
-                                WhyThisKernel(step), step.cost.dram_bytes});
+      report.kernels.push_back(
+          {number, line, step.kernel ? source.AddKernel(*step.kernel) : "cublasLtMatmul",
+           std::string(ir::Name(op.As<ir::Fusion>()->skeleton)), results, WhyThisKernel(step),
+           step.cost.dram_bytes, Flops(program.fused, step)});
     }
   }
 }

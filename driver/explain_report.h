@@ -19,6 +19,7 @@ struct Report {
     int step;
     std::string line, name, skeleton, results, reason;
     int64_t dram_bytes;
+    double flops;  // Of a matmul.
   };
   struct Collective {
     int step;

@@ -26,6 +26,7 @@ struct Options {
   Words passes;
   ExplainOptions explain;
   RunOptions run;
+  BenchOptions bench;
 };
 
 std::pair<std::string, std::string> SplitSetting(const std::string& flag, std::string_view text) {
@@ -80,6 +81,8 @@ CLI::App& AddCommand(CLI::App& app, const std::string& name, const std::string& 
 
 void AddCompileOptions(CLI::App& command, CompileOptions& options) {
   command.add_option("-o,--output", options.folder, "Write a CMake project")->type_name("DIR");
+  command.add_option("--library", options.library, "Build a shared library for GPUs")
+      ->type_name("FILE");
   command.add_option("--emit", options.emit, "Print a stage")
       ->check(CLI::IsMember({"ir", "partitioned", "fused", "cuda"}));
   command.footer("Example: tdsl compile mlp.tdsl --mesh model=8 -o mlp");
@@ -96,6 +99,9 @@ void AddRunOptions(CLI::App& command, RunOptions& options) {
   command
       .add_option("--device", options.device, "auto: the GPUs if there are enough, else emulate")
       ->check(CLI::IsMember({"auto", "gpu", "emulator", "interpreter"}));
+  command.add_option("--gpus", options.gpus, "Put all ranks on this many GPUs, for debugging")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1'000'000).description(""));
   command.add_option("--stats", options.stats, "Write what the emulator counted, as JSON")
       ->type_name("FILE");
   command.add_option("--shuffle", options.shuffle, "Choose the emulator's schedule")
@@ -104,6 +110,14 @@ void AddRunOptions(CLI::App& command, RunOptions& options) {
       ->type_name("N")
       ->check(CLI::Range(1, 1'000'000).description(""));
   command.footer("Example: tdsl run mlp.tdsl --inputs weights.safetensors x=x.npy -o y.npy");
+}
+
+void AddBenchOptions(CLI::App& command, BenchOptions& options) {
+  command.add_option("--device", options.device, "The emulator only rehearses; the default is gpu")
+      ->check(CLI::IsMember({"gpu", "emulator"}));
+  command.add_flag("--json", options.json, "Print JSON");
+  command.add_option("--trace", options.trace, "Write a Chrome trace")->type_name("FILE");
+  command.footer("Example: tdsl bench mlp.tdsl --trace mlp.json");
 }
 
 // Once the arguments are parsed, the chosen subcommand runs and leaves its outcome in `status`.
@@ -116,13 +130,19 @@ void AddCommands(CLI::App& app, Options& options, absl::Status& status) {
   CLI::App& compile = AddCommand(app, "compile", "Generate CUDA, or print a stage", program);
   AddCompileOptions(compile, options.compile);
   compile.callback([&] {
-    if (!options.compile.folder && !options.compile.emit) throw CLI::RequiredError("-o or --emit");
+    if (!options.compile.folder && !options.compile.emit && !options.compile.library) {
+      throw CLI::RequiredError("--library, -o or --emit");
+    }
     status = Compile(program, options.compile);
   });
 
   CLI::App& run = AddCommand(app, "run", "Run a program on GPUs, or without any", program);
   AddRunOptions(run, options.run);
   run.callback([&] { status = Run(program, options.run); });
+
+  CLI::App& bench = AddCommand(app, "bench", "Time a call, and each of its steps", program);
+  AddBenchOptions(bench, options.bench);
+  bench.callback([&] { status = Bench(program, options.bench); });
 
   CLI::App& explain = AddCommand(app, "explain", "Show what the compiler chose, and why", program);
   explain.add_flag("--json", options.explain.json, "Print JSON");
@@ -150,7 +170,7 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
   if (status.ok()) return 0;
-  fmt::print(stderr, "{}\n", Report(status));
+  fmt::print(stderr, "{}\n", DescribeFailure(status));
   return kFailure;
 }
 

@@ -67,6 +67,14 @@ backend::FolderOptions ProgramOptions::FolderOptions() const {
   return options;
 }
 
+backend::FolderOptions ProgramOptions::RunnerOptions(
+    const std::optional<std::string>& best_arch) const {
+  backend::FolderOptions options = FolderOptions();
+  if (best_arch && !arch) options.arch = *best_arch;
+  options.with_runner = true;
+  return options;
+}
+
 absl::StatusOr<ir::Module> ReadProgram(const ProgramOptions& options, Trace& trace) {
   absl::StatusOr<ir::Module> module =
       options.IsIrText() ? ReadIrText(options) : ReadSource(options);

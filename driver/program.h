@@ -21,6 +21,8 @@ struct ProgramOptions {
 
   bool IsIrText() const { return path == "-" || path.ends_with(".tir"); }
   backend::FolderOptions FolderOptions() const;
+  // For a folder that this command calls. `best_arch` is the machine's, and `arch` overrides it.
+  backend::FolderOptions RunnerOptions(const std::optional<std::string>& best_arch) const;
 };
 
 // The verified module, before any pass has run.

@@ -32,7 +32,7 @@ file(GLOB host_kernels CONFIGURE_DEPENDS host/*.cu)
 set_source_files_properties(${host_kernels} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "${kernel_flags}")
 add_library(tdsl_emulated_host SHARED ${host_sources} ${host_kernels})
-target_link_libraries(tdsl_emulated_host PUBLIC tdsl_emulator Threads::Threads)
+target_link_libraries(tdsl_emulated_host PUBLIC tdsl_emulator Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(tdsl_emulated_host PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${kit})
 
 include(emulator/Kit.cmake)

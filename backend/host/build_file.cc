@@ -31,9 +31,9 @@ set_target_properties({name} PROPERTIES
   VISIBILITY_INLINES_HIDDEN ON)
 target_compile_features({name} PRIVATE cxx_std_20 cuda_std_20)
 # The kernels spell out their fused multiply-adds, so that a recomputed value keeps its bits.
-target_compile_options({name} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-fmad=false>)
+target_compile_options({name} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:{kernel_flag}>)
 target_include_directories({name} PUBLIC "${{CMAKE_CURRENT_SOURCE_DIR}}")
-target_link_libraries({name} PUBLIC CUDA::cudart PRIVATE Threads::Threads{blas})
+target_link_libraries({name} PUBLIC CUDA::cudart PRIVATE Threads::Threads ${{CMAKE_DL_LIBS}}{blas})
 )";
 
 constexpr std::string_view kNccl = R"(
@@ -51,10 +51,11 @@ std::string BuildFile(const LibraryTarget& target) {
   // PTX for sm_90a would run on nothing newer, so the PTX is for plain compute_90.
   const std::string_view architectures =
       target.arch == "sm_90" ? "90a-real 90-virtual" : "80-real 80-virtual";
-  std::string text = fmt::format(kLibrary, fmt::arg("name", target.name),
-                                 fmt::arg("sources", fmt::join(target.sources, "\n  ")),
-                                 fmt::arg("architectures", architectures),
-                                 fmt::arg("blas", target.uses_blas ? " CUDA::cublasLt" : ""));
+  std::string text =
+      fmt::format(kLibrary, fmt::arg("name", target.name),
+                  fmt::arg("sources", fmt::join(target.sources, "\n  ")),
+                  fmt::arg("architectures", architectures), fmt::arg("kernel_flag", kKernelFlag),
+                  fmt::arg("blas", target.uses_blas ? " CUDA::cublasLt" : ""));
   if (target.uses_nccl) text += fmt::format(kNccl, fmt::arg("name", target.name));
   return text;
 }

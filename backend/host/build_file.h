@@ -6,6 +6,9 @@
 
 namespace tdsl::backend {
 
+// The flag that nvcc needs for kernels, however they are built.
+inline constexpr std::string_view kKernelFlag = "-fmad=false";
+
 // Everything here is safe in CMake as it is.
 struct LibraryTarget {
   std::string_view name;

@@ -15,6 +15,7 @@ absl::Status Check(const ProgramOptions& program);
 
 struct CompileOptions {
   std::optional<std::string> folder;
+  std::optional<std::string> library;
   std::optional<std::string> emit;  // "ir", "partitioned", "fused" or "cuda".
 };
 absl::Status Compile(const ProgramOptions& program, const CompileOptions& options);
@@ -35,7 +36,15 @@ struct RunOptions {
   bool check = false;
   std::optional<uint64_t> shuffle;
   int repeat = 1;
+  std::optional<int> gpus;
 };
 absl::Status Run(const ProgramOptions& program, const RunOptions& options);
+
+struct BenchOptions {
+  std::string device = "gpu";  // Or "emulator".
+  bool json = false;
+  std::optional<std::string> trace;
+};
+absl::Status Bench(const ProgramOptions& program, const BenchOptions& options);
 
 }  // namespace tdsl::driver

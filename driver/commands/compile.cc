@@ -1,6 +1,7 @@
 #include "absl/status/status_macros.h"
 #include "backend/folder.h"
 #include "driver/commands/commands.h"
+#include "driver/devices/gpu_recipe.h"
 #include "driver/io/files.h"
 #include "driver/io/output_folder.h"
 #include "ir/printer.h"
@@ -15,6 +16,14 @@ std::optional<Stage> StageToPrint(const CompileOptions& options) {
   return std::nullopt;
 }
 
+absl::Status WriteLibrary(const fs::path& path, const ir::Module& module,
+                          const backend::FolderOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const Recipe recipe, GpuRecipe(module, options));
+  ABSL_ASSIGN_OR_RETURN(const MappedFile library, BuildAndRead(recipe));
+  const OutputFile file = {.path = path, .tail = {library.bytes}};
+  return WriteAtomically({&file, 1});
+}
+
 }  // namespace
 
 absl::Status Compile(const ProgramOptions& program, const CompileOptions& options) {
@@ -25,10 +34,15 @@ absl::Status Compile(const ProgramOptions& program, const CompileOptions& option
     ABSL_RETURN_IF_ERROR(Advance(module, *stage, trace));
     ABSL_RETURN_IF_ERROR(WriteStandardOutput(ir::Print(module)));
     trace.Lap("print");
-    if (!options.folder) return absl::OkStatus();
+    if (!options.folder && !options.library) return absl::OkStatus();
   }
 
   ABSL_RETURN_IF_ERROR(Advance(module, Stage::kFused, trace));
+  if (options.library) {
+    ABSL_RETURN_IF_ERROR(WriteLibrary(*options.library, module, program.FolderOptions()));
+    trace.Lap("build");
+  }
+  if (!options.folder && options.emit != "cuda") return absl::OkStatus();
   const auto files = backend::GenerateFolder(module, program.FolderOptions());
   trace.Lap("generate");
   if (options.emit == "cuda") {

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <span>
 #include <utility>
 
@@ -23,30 +22,27 @@ struct Machine {
   enum class Kind : uint8_t { kGpus, kEmulator, kInterpreter };
   Kind kind;
   std::string description;
-  std::optional<std::string> arch;  // The one that suits it best, if not the default.
+  Gpus gpus;
 };
 
-absl::StatusOr<Machine> ChooseMachine(const RunOptions& options, int64_t ranks) {
+absl::StatusOr<Machine> ChooseMachine(const RunOptions& options, int ranks) {
+  if (options.gpus && options.device != "auto" && options.device != "gpu") {
+    return Error("--gpus does not apply to the {}", options.device);
+  }
+  const bool automatic = options.device == "auto" && !options.gpus;
   const bool needs_emulator = options.stats || options.shuffle;
-  if (options.device == "emulator" || (options.device == "auto" && needs_emulator)) {
+  if (options.device == "emulator" || (automatic && needs_emulator)) {
     return Machine{Machine::Kind::kEmulator, "in the emulator"};
   }
   if (needs_emulator) return Error("--stats and --shuffle work only in the emulator");
   if (options.device == "interpreter") {
     return Machine{Machine::Kind::kInterpreter, "in the interpreter"};
   }
-  const std::vector<int> gpus = FindGpus();
-  const std::string needed = fmt::format("{} GPU{}", ranks, ranks == 1 ? "" : "s");
-  if (std::ssize(gpus) >= ranks) {
-    Machine machine = {Machine::Kind::kGpus, "on " + needed};
-    if (std::count(gpus.begin(), gpus.begin() + ranks, 9) == ranks) machine.arch = "sm_90";
-    return machine;
-  }
-  const std::string shortage =
-      fmt::format("the program needs {} (sm_80 or later), and {} found", needed,
-                  gpus.size() == 1 ? "1 was" : fmt::format("{} were", gpus.size()));
-  if (options.device == "gpu") return Error("{}", shortage);
-  return Machine{Machine::Kind::kEmulator, "in the emulator: " + shortage};
+  const absl::StatusOr<Gpus> gpus = FindGpus(ranks, options.gpus.value_or(ranks));
+  if (gpus.ok()) return Machine{Machine::Kind::kGpus, "on " + gpus->Describe(), *gpus};
+  if (!automatic) return gpus.status();
+  return Machine{Machine::Kind::kEmulator,
+                 fmt::format("in the emulator: {}", gpus.status().message())};
 }
 
 absl::StatusOr<Tensors> Execute(const Machine& machine, const ProgramOptions& program,
@@ -56,9 +52,9 @@ absl::StatusOr<Tensors> Execute(const Machine& machine, const ProgramOptions& pr
   ABSL_ASSIGN_OR_RETURN(const ir::Function* entry, SoleEntryPoint(module));
   if (machine.kind == Machine::Kind::kInterpreter) return ir::Interpret(module, *entry, inputs);
 
-  Invocation invocation = {module, *entry, inputs, program.FolderOptions(), options.repeat};
-  if (machine.arch && !program.arch) invocation.folder.arch = *machine.arch;
-  if (machine.kind == Machine::Kind::kGpus) return RunOnGpus(invocation);
+  const Invocation invocation = {module, *entry, inputs, program.RunnerOptions(machine.gpus.arch),
+                                 options.repeat};
+  if (machine.kind == Machine::Kind::kGpus) return RunOnGpus(invocation, machine.gpus);
   return RunInEmulator(invocation, options.shuffle.value_or(0), stats);
 }
 
@@ -96,7 +92,8 @@ absl::Status Run(const ProgramOptions& program, const RunOptions& options) {
   if (options.output) {
     ABSL_RETURN_IF_ERROR(CheckResultFile(*options.output, entry->outputs));
   }
-  ABSL_ASSIGN_OR_RETURN(const Machine machine, ChooseMachine(options, original.mesh.Size()));
+  ABSL_ASSIGN_OR_RETURN(const Machine machine,
+                        ChooseMachine(options, static_cast<int>(original.mesh.Size())));
   ABSL_ASSIGN_OR_RETURN(Tensors inputs, GatherInputs(*entry, options.inputs, options.random));
   trace.Lap("inputs");
 

@@ -1,18 +1,20 @@
 // An entry is one file, named by the digest of its recipe and renamed into place when complete.
 // That needs no locks: a run that is killed leaves only a scratch folder, two runs that build the
-// same entry write the same bytes, and a library that is loaded outlives its eviction.
+// same entry write the same bytes, and a file that is loaded or mapped outlives its eviction.
 #include "driver/devices/build_cache.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
-#include <cstdlib>
 #include <functional>
+#include <future>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "driver/error.h"
@@ -22,11 +24,6 @@ namespace {
 
 constexpr uint32_t kDefaultMegabytes = 1024;
 constexpr std::chrono::hours kLongestBuild{24};
-
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 absl::StatusOr<fs::path> CacheRoot() {
   if (fs::path own = Variable("TDSL_CACHE_DIR"); !own.empty()) return own;
@@ -70,7 +67,11 @@ absl::StatusOr<std::string> Key(const Recipe& recipe) {
     add(file.path);
     add(file.text);
   }
-  for (const Command& command : recipe.commands) std::ranges::for_each(command, add);
+  for (const Recipe& part : recipe.parts) {
+    ABSL_ASSIGN_OR_RETURN(const std::string key, Key(part));
+    add(key);
+  }
+  std::ranges::for_each(recipe.command, add);
   for (const fs::path& path : recipe.reads) {
     struct stat tool;
     if (stat(path.c_str(), &tool) != 0) return FileError("find", path);
@@ -94,8 +95,7 @@ void Trim(const fs::path& cache, uintmax_t capacity) {
     if (error) continue;
     if (item.path().filename().string().starts_with(ScratchFolder::kPrefix)) {
       if (fs::file_time_type::clock::now() - used > kLongestBuild) fs::remove_all(item, error);
-    } else if (const uintmax_t size = item.file_size(error);
-               !error && item.path().extension() == ".so") {
+    } else if (const uintmax_t size = item.file_size(error); !error) {
       entries.push_back({used, size, item.path()});
     }
   }
@@ -107,35 +107,69 @@ void Trim(const fs::path& cache, uintmax_t capacity) {
   }
 }
 
-absl::StatusOr<void*> Build(const Recipe& recipe, const fs::path& entry) {
-  ABSL_ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::CreateIn(entry.parent_path()));
+// Takes hold of a product, or says why it is of no use.
+using Opener = absl::FunctionRef<absl::Status(const fs::path&)>;
+
+absl::Status Gather(const Recipe& recipe, const fs::path& folder) {
   for (const backend::GeneratedFile& file : recipe.files) {
-    ABSL_RETURN_IF_ERROR(WriteFile(scratch.path() / file.path, file.text));
+    ABSL_RETURN_IF_ERROR(WriteFile(folder / file.path, file.text));
   }
-  for (const Command& command : recipe.commands) {
-    ABSL_RETURN_IF_ERROR(RunTool(command, scratch.path()));
+  std::vector<std::future<absl::Status>> builds;
+  builds.reserve(recipe.parts.size());
+  for (const Recipe& part : recipe.parts) {
+    builds.push_back(std::async(std::launch::async, [&]() -> absl::Status {
+      ABSL_ASSIGN_OR_RETURN(const MappedFile product, BuildAndRead(part));
+      return WriteFile(folder / part.product, product.bytes);
+    }));
   }
-  const fs::path built = scratch.path() / recipe.library;
-  void* library = dlopen(built.c_str(), RTLD_NOW);
-  if (library == nullptr) return Error("cannot load the built program: {}", dlerror());
-  ABSL_RETURN_IF_ERROR(MoveIntoPlace(built, entry));
-  return library;
+  absl::Status status;
+  for (std::future<absl::Status>& build : builds) status.Update(build.get());
+  return status;
+}
+
+absl::Status Build(const Recipe& recipe, const fs::path& entry, Opener open) {
+  ABSL_ASSIGN_OR_RETURN(const ScratchFolder scratch, ScratchFolder::CreateIn(entry.parent_path()));
+  ABSL_RETURN_IF_ERROR(Gather(recipe, scratch.path()));
+  ABSL_RETURN_IF_ERROR(RunTool(recipe.command, scratch.path()));
+  const fs::path built = scratch.path() / recipe.product;
+  ABSL_RETURN_IF_ERROR(open(built));
+  return MoveIntoPlace(built, entry);
+}
+
+absl::Status Obtain(const Recipe& recipe, Opener open) {
+  ABSL_ASSIGN_OR_RETURN(const uintmax_t capacity, Capacity());
+  ABSL_ASSIGN_OR_RETURN(const fs::path cache, OpenCache());
+  ABSL_ASSIGN_OR_RETURN(const std::string key, Key(recipe));
+  const fs::path entry = (cache / key).replace_extension(recipe.product.extension());
+  if (open(entry).ok()) {
+    std::error_code ignored;
+    fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
+    return absl::OkStatus();
+  }
+  absl::Status status = Build(recipe, entry, open);
+  Trim(cache, capacity);
+  return status;
 }
 
 }  // namespace
 
+absl::StatusOr<MappedFile> BuildAndRead(const Recipe& recipe) {
+  MappedFile product;
+  ABSL_RETURN_IF_ERROR(Obtain(recipe, [&](const fs::path& path) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(product, MapFile(path));
+    if (product.bytes.starts_with(ELFMAG)) return absl::OkStatus();
+    return Error("'{}' did not produce machine code", recipe.command.front());
+  }));
+  return product;
+}
+
 absl::StatusOr<void*> BuildAndLoad(const Recipe& recipe) {
-  ABSL_ASSIGN_OR_RETURN(const uintmax_t capacity, Capacity());
-  ABSL_ASSIGN_OR_RETURN(const fs::path cache, OpenCache());
-  ABSL_ASSIGN_OR_RETURN(const std::string key, Key(recipe));
-  const fs::path entry = cache / (key + ".so");
-  if (void* library = dlopen(entry.c_str(), RTLD_NOW)) {
-    std::error_code ignored;
-    fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
-    return library;
-  }
-  absl::StatusOr<void*> library = Build(recipe, entry);
-  Trim(cache, capacity);
+  void* library = nullptr;
+  ABSL_RETURN_IF_ERROR(Obtain(recipe, [&](const fs::path& path) {
+    library = dlopen(path.c_str(), RTLD_NOW);
+    if (library != nullptr) return absl::OkStatus();
+    return Error("cannot load the built program: {}", dlerror());
+  }));
   return library;
 }
 

@@ -10,15 +10,17 @@
 
 namespace tdsl::driver {
 
-// All that decides the bytes of a shared library.
+// All that decides the bytes of a shared library, or of an object file that goes into one.
 struct Recipe {
   std::vector<backend::GeneratedFile> files;
-  std::vector<Command> commands;  // They run in a folder that holds `files`.
-  fs::path library;               // Where in that folder they leave it.
-  std::vector<fs::path> reads;    // The tools and libraries that they depend on.
+  std::vector<Recipe> parts;    // Built side by side, and each cached on its own.
+  Command command;              // It runs in a folder that holds `files` and the parts' products.
+  fs::path product;             // The name under which it leaves its own.
+  std::vector<fs::path> reads;  // The tools and libraries that it depends on.
 };
 
-// Loads the library, which is built first unless the user's cache has it, and gives its handle.
+// Both build the product first, unless the user's cache has it.
+absl::StatusOr<MappedFile> BuildAndRead(const Recipe& recipe);
 absl::StatusOr<void*> BuildAndLoad(const Recipe& recipe);
 
 }  // namespace tdsl::driver

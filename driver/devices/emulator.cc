@@ -8,6 +8,7 @@
 
 #include "absl/status/status_macros.h"
 #include "driver/config.h"
+#include "driver/devices/build_cache.h"
 #include "driver/emulator_plugin/plugin.h"
 #include "driver/error.h"
 
@@ -22,15 +23,16 @@ absl::StatusOr<const EmulatorControls*> LoadControls() {
 }
 
 // The kit holds the emulator's libraries, its precompiled headers, and the compiler's flags.
-Recipe EmulatorRecipe() {
+Recipe EmulatorRecipe(const Invocation& invocation) {
   const fs::path kit = config::kEmulatorKit;
   const auto flags = [&](std::string_view name) { return '@' + (kit / name).string(); };
-  const std::string library(backend::kRunnerLibrary);
-  Recipe recipe = {.commands = {{config::kHostCompiler, flags("compile.rsp"), "-I.", "-xc++",
-                                 std::string(backend::kRunnerSource), "-xnone", "-o", library,
-                                 flags("link.rsp")}},
-                   .library = library,
-                   .reads = {config::kHostCompiler}};
+  const std::string library = "library.so";
+  Recipe recipe = {
+      .files = backend::GenerateFolder(invocation.module, invocation.folder),
+      .command = {config::kHostCompiler, flags("compile.rsp"), "-I.", "-xc++",
+                  std::string(backend::kRunnerSource), "-xnone", "-o", library, flags("link.rsp")},
+      .product = library,
+      .reads = {config::kHostCompiler}};
   for (const fs::path& part : fs::recursive_directory_iterator(kit)) recipe.reads.push_back(part);
   std::ranges::sort(recipe.reads);
   return recipe;
@@ -61,11 +63,19 @@ absl::StatusOr<std::vector<ir::Tensor>> RunInEmulator(const Invocation& invocati
   ABSL_ASSIGN_OR_RETURN(const EmulatorControls* controls, LoadControls());
   const int devices = static_cast<int>(invocation.module.mesh.Size());
   controls->reset({.devices = devices, .seed = seed});
-  auto results = Invoke(invocation, EmulatorRecipe(), [&](RunEvent event, size_t workspace_bytes) {
+  ABSL_ASSIGN_OR_RETURN(void* library, BuildAndLoad(EmulatorRecipe(invocation)));
+  auto observer = [&](RunEvent event, size_t workspace_bytes) {
     if (event == RunEvent::kBeforeLastCall) controls->reset_counters();
     for (int device = 0; device < devices; ++device) {
       Observe(*controls, device, event, workspace_bytes, stats);
     }
+  };
+  auto results = Invoke(invocation, [&](RunRequest request) {
+    request.observer = &observer;
+    request.observe = [](void* self, RunEvent event, size_t bytes) {
+      (*static_cast<decltype(observer)*>(self))(event, bytes);
+    };
+    return CallLibrary(library, request);
   });
   // A fault while contexts are destroyed has no call left to fail.
   if (const std::string fault = controls->last_error(); results.ok() && !fault.empty()) {

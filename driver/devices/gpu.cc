@@ -3,35 +3,27 @@
 #include <cuda.h>
 #include <dlfcn.h>
 
-#include <string>
+#include <algorithm>
 
-#include "driver/config.h"
-#include "fmt/format.h"
+#include "absl/status/status_macros.h"
+#include "driver/devices/gpu_recipe.h"
+#include "driver/devices/shared_gpus.h"
+#include "driver/error.h"
+#include "driver/io/children.h"
 
 namespace tdsl::driver {
 namespace {
 
 constexpr int kOldestMajor = 8;
+constexpr int kHopperMajor = 9;
 
-// The folder's own CMakeLists.txt builds it, with the toolchain that built this program.
-Recipe GpuRecipe() {
-  const auto setting = [](std::string_view name, std::string_view value) {
-    return fmt::format("-DCMAKE_{}={}", name, value);
-  };
-  return {
-      .commands =
-          {{config::kCmake, "-S.", "-Bbuild", "-GNinja", setting("MAKE_PROGRAM", config::kNinja),
-            setting("CXX_COMPILER", config::kHostCompiler), setting("CUDA_COMPILER", config::kNvcc),
-            setting("CUDA_HOST_COMPILER", config::kHostCompiler),
-            setting("PREFIX_PATH", fs::path(config::kNccl).parent_path().parent_path().string())},
-           {config::kCmake, "--build", "build"}},
-      .library = fs::path("build") / backend::kRunnerLibrary,
-      .reads = {config::kCmake, config::kHostCompiler, config::kNvcc, config::kNccl}};
-}
+struct Census {
+  int usable = 0;
+  int hoppers = 0;
+};
 
-}  // namespace
-
-std::vector<int> FindGpus() {
+// Of the first `most` GPUs. With no CUDA driver there are none.
+Census CountGpus(int most) {
   // Linking the driver would stop this program from starting on a machine that has none.
   void* driver = dlopen("libcuda.so.1", RTLD_NOW);
   if (driver == nullptr) return {};
@@ -42,19 +34,52 @@ std::vector<int> FindGpus() {
   if (init(0) != CUDA_SUCCESS) return {};
 
   // Rank r runs on GPU r, so one that is too old hides those after it.
-  std::vector<int> majors;
+  Census census;
   CUdevice device = 0;
   int major = 0;
-  while (get(&device, static_cast<int>(majors.size())) == CUDA_SUCCESS &&
+  while (census.usable < most && get(&device, census.usable) == CUDA_SUCCESS &&
          attribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) == CUDA_SUCCESS &&
          major >= kOldestMajor) {
-    majors.push_back(major);
+    ++census.usable;
+    if (major == kHopperMajor) ++census.hoppers;
   }
-  return majors;
+  return census;
 }
 
-absl::StatusOr<std::vector<ir::Tensor>> RunOnGpus(const Invocation& invocation) {
-  return Invoke(invocation, GpuRecipe(), [](RunEvent, size_t) {});
+// CUDA does not work in the children of a process that has started it.
+absl::StatusOr<Census> CountGpusInChild(int most) {
+  ABSL_ASSIGN_OR_RETURN(const auto census, ShareWithChildren<Census>(1));
+  ABSL_RETURN_IF_ERROR(RunInChildren(1, [&](int) {
+    census[0] = CountGpus(most);
+    return absl::OkStatus();
+  }));
+  return census[0];
+}
+
+}  // namespace
+
+std::string Gpus::Describe() const { return fmt::format("{} GPU{}", count, count == 1 ? "" : "s"); }
+
+absl::StatusOr<Gpus> FindGpus(int ranks, int most) {
+  Gpus gpus = {.count = std::min(ranks, most)};
+  ABSL_ASSIGN_OR_RETURN(const Census census,
+                        gpus.count < ranks ? CountGpusInChild(gpus.count) : CountGpus(gpus.count));
+  if (census.usable < gpus.count) {
+    return Error("the program needs {} (sm_80 or later), and {} {} found", gpus.Describe(),
+                 census.usable, census.usable == 1 ? "was" : "were");
+  }
+  if (census.hoppers == gpus.count) gpus.arch = "sm_90";
+  return gpus;
+}
+
+absl::StatusOr<std::vector<ir::Tensor>> RunOnGpus(const Invocation& invocation, const Gpus& gpus) {
+  ABSL_ASSIGN_OR_RETURN(const Recipe recipe, GpuRecipe(invocation.module, invocation.folder));
+  ABSL_ASSIGN_OR_RETURN(void* library, BuildAndLoad(recipe));
+  const int ranks = static_cast<int>(invocation.module.mesh.Size());
+  return Invoke(invocation, [&](const RunRequest& request) {
+    return gpus.count < ranks ? CallOnSharedGpus(library, request, ranks, gpus.count)
+                              : CallLibrary(library, request);
+  });
 }
 
 }  // namespace tdsl::driver

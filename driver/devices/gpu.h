@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -7,10 +9,18 @@
 
 namespace tdsl::driver {
 
-// The major compute capability of each GPU that ranks can use, in the order of the ranks. With no
-// CUDA driver there are none.
-std::vector<int> FindGpus();
+struct Gpus {
+  int count;
+  std::optional<std::string> arch;  // The one that suits them best, if not the default.
 
-absl::StatusOr<std::vector<ir::Tensor>> RunOnGpus(const Invocation& invocation);
+  std::string Describe() const;
+};
+
+// The first `most` GPUs, or one for each rank if that is fewer. It is an error if they are not
+// there. With fewer GPUs than ranks, call it before anything else uses CUDA.
+absl::StatusOr<Gpus> FindGpus(int ranks, int most);
+
+// Rank r runs on GPU r modulo their number.
+absl::StatusOr<std::vector<ir::Tensor>> RunOnGpus(const Invocation& invocation, const Gpus& gpus);
 
 }  // namespace tdsl::driver

@@ -32,42 +32,33 @@ Shards Distribute(const Invocation& invocation) {
   return shards;
 }
 
-absl::Status Call(RunFunction run, const Invocation& invocation, Shards& shards,
-                  Observer observer) {
+}  // namespace
+
+absl::Status CallLibrary(void* library, const RunRequest& request) {
+  const auto run = reinterpret_cast<RunFunction>(dlsym(library, "tdsl_run"));
+  if (run == nullptr) return Error("cannot call the built program: {}", dlerror());
+  const char* failure = run(&request);
+  return failure == nullptr ? absl::OkStatus() : Error("{}", failure);
+}
+
+absl::StatusOr<std::vector<ir::Tensor>> Invoke(const Invocation& invocation,
+                                               absl::FunctionRef<absl::Status(RunRequest)> run) {
+  Shards shards = Distribute(invocation);
   std::vector<HostShard> by_rank;
   for (int64_t rank = 0; rank < invocation.module.mesh.Size(); ++rank) {
     for (std::vector<ir::Tensor>& port : shards) {
       by_rank.push_back({port[rank].bytes().data(), port[rank].bytes().size()});
     }
   }
-  const RunRequest request = {
-      .entry = invocation.entry.name.c_str(),
-      .inputs = static_cast<int>(invocation.entry.inputs.size()),
-      .outputs = static_cast<int>(invocation.entry.outputs.size()),
-      .shards = by_rank.data(),
-      .calls = invocation.calls,
-      .observe = [](void* self, RunEvent event,
-                    size_t bytes) { (*static_cast<Observer*>(self))(event, bytes); },
-      .observer = &observer};
-  const char* failure = run(&request);
-  return failure == nullptr ? absl::OkStatus() : Error("{}", failure);
-}
-
-}  // namespace
-
-absl::StatusOr<std::vector<ir::Tensor>> Invoke(const Invocation& invocation, Recipe recipe,
-                                               Observer observer) {
-  backend::FolderOptions options = invocation.folder;
-  options.with_runner = true;
-  recipe.files = backend::GenerateFolder(invocation.module, options);
-  ABSL_ASSIGN_OR_RETURN(void* library, BuildAndLoad(recipe));
-  const auto run = reinterpret_cast<RunFunction>(dlsym(library, "tdsl_run"));
-  if (run == nullptr) return Error("cannot call the built program: {}", dlerror());
-
-  Shards shards = Distribute(invocation);
-  ABSL_RETURN_IF_ERROR(Call(run, invocation, shards, observer));
+  ABSL_RETURN_IF_ERROR(run({.entry = invocation.entry.name.c_str(),
+                            .inputs = static_cast<int>(invocation.entry.inputs.size()),
+                            .outputs = static_cast<int>(invocation.entry.outputs.size()),
+                            .shards = by_rank.data(),
+                            .calls = invocation.calls,
+                            .timing = invocation.timing}));
 
   std::vector<ir::Tensor> results;
+  if (invocation.timing != nullptr) return results;
   for (const ir::Port& port : invocation.entry.outputs) {
     const std::vector<ir::Tensor>& parts = shards[invocation.inputs.size() + results.size()];
     ABSL_ASSIGN_OR_RETURN(ir::Tensor whole,

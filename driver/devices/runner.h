@@ -4,7 +4,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "driver/devices/build_cache.h"
+#include "backend/folder.h"
 #include "ir/module.h"
 #include "ir/tensor.h"
 #include "runtime/host/run_request.h"
@@ -16,15 +16,17 @@ struct Invocation {
   const ir::Module& module;
   const ir::Function& entry;
   const std::vector<ir::Tensor>& inputs;
-  backend::FolderOptions folder;
-  int calls;
+  backend::FolderOptions folder;  // With a runner.
+  int calls = 1;
+  Timing* timing = nullptr;  // If set, the calls are only timed, and give no results.
 };
 
-using Observer = absl::FunctionRef<void(RunEvent event, size_t workspace_bytes)>;
+// Gives each rank its shards, has `run` answer the request, and joins the results. It is an error
+// if replicas disagree.
+absl::StatusOr<std::vector<ir::Tensor>> Invoke(const Invocation& invocation,
+                                               absl::FunctionRef<absl::Status(RunRequest)> run);
 
-// Builds the generated folder as `recipe` says, gives each rank its shards, and joins the results.
-// It is an error if replicas disagree.
-absl::StatusOr<std::vector<ir::Tensor>> Invoke(const Invocation& invocation, Recipe recipe,
-                                               Observer observer);
+// Answers a request with a loaded library that has a runner.
+absl::Status CallLibrary(void* library, const RunRequest& request);
 
 }  // namespace tdsl::driver

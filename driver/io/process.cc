@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 
 #include "absl/status/status_macros.h"
 #include "driver/error.h"
@@ -28,6 +29,11 @@ constexpr size_t kLongestLog = 8000;
 }
 
 }  // namespace
+
+std::string_view Variable(const char* name, std::string_view otherwise) {
+  const char* value = std::getenv(name);
+  return value == nullptr || *value == '\0' ? otherwise : value;
+}
 
 absl::Status RunTool(const Command& command, const fs::path& folder) {
   const fs::path tool = command.front();

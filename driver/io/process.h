@@ -1,12 +1,16 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "driver/io/files.h"
 
 namespace tdsl::driver {
+
+// An environment variable, or `otherwise` if it is unset or empty.
+std::string_view Variable(const char* name, std::string_view otherwise = "");
 
 // A program's full path, then its arguments. No shell reads them.
 using Command = std::vector<std::string>;

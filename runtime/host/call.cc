@@ -1,5 +1,7 @@
 #include "runtime/host/call.h"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
 #include <limits>
 #include <string>
@@ -67,6 +69,27 @@ void Call::Communicate(Communication communication) {
 
 void Call::Check(Status status) {
   if (status_.ok()) status_ = std::move(status);
+}
+
+void Call::Mark() {
+  if (recording_ == nullptr || steps_done_ >= context_.marks.size() || !StartLaunch()) return;
+  Check(TDSL_VENDOR(cudaEventRecordWithFlags, context_.marks[steps_done_].get(), stream_,
+                    cudaEventRecordExternal));
+}
+
+ScopedStep::ScopedStep(Call& call, const char* kind)
+    : call_(call), outermost_(!std::exchange(call.in_step_, true)) {
+  if (!outermost_) return;
+  if (call.steps_done_ == 0) call.Mark();
+  nvtxRangePushA(('#' + std::to_string(call.steps_done_ + 1) + ' ' + kind).c_str());
+}
+
+ScopedStep::~ScopedStep() {
+  if (!outermost_) return;
+  nvtxRangePop();
+  call_.in_step_ = false;
+  ++call_.steps_done_;
+  call_.Mark();
 }
 
 void CheckArguments(Call& call, std::initializer_list<Argument> arguments) {

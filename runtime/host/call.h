@@ -42,10 +42,29 @@ class Call {
   const Status& status() const { return status_; }
 
  private:
+  friend class ScopedStep;
+  void Mark();
+
   Context& context_;
   cudaStream_t stream_ = nullptr;
   Recording* recording_ = nullptr;
   Status status_;
+  size_t steps_done_ = 0;
+  bool in_step_ = false;
+};
+
+// What is issued while this lives is one step of the schedule, unless it is part of another step.
+// Profilers see an NVTX range such as "#3 matmul". A graph that is replayed has none.
+class ScopedStep {
+ public:
+  ScopedStep(Call& call, const char* kind);
+  ScopedStep(const ScopedStep&) = delete;
+  ScopedStep& operator=(const ScopedStep&) = delete;
+  ~ScopedStep();
+
+ private:
+  Call& call_;
+  bool outermost_;
 };
 
 struct Argument {
@@ -75,6 +94,7 @@ bool Configure(Call& call, int64_t blocks, int threads, cudaLaunchConfig_t& conf
 template <typename... Parameters, typename... Arguments>
 void Launch(Call& call, void (*kernel)(Parameters...), int64_t blocks, int threads,
             const Arguments&... arguments) {
+  const ScopedStep step(call, "kernel");
   cudaLaunchConfig_t config;
   if (!Configure(call, blocks, threads, config)) return;
   call.Check(TDSL_VENDOR(cudaLaunchKernelEx, &config, kernel, arguments...));

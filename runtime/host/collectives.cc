@@ -7,6 +7,7 @@ namespace {
 template <typename Function, typename... Middle>
 void Issue(Call& call, const Group& group, Function* function, const char* name, const void* in,
            void* out, size_t count, Middle... middle) {
+  const ScopedStep step(call, name);
   if (count == 0) return;
   ncclComm_t communicator = CommunicatorFor(call.context(), group);
   call.Communicate([=](cudaStream_t stream) {

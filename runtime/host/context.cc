@@ -122,6 +122,7 @@ Status DestroyContexts(std::span<Context*> contexts) {
   Status status = ForEachRank(live, [](Context& context) {
     Status finished = TDSL_VENDOR(cudaDeviceSynchronize);
     context.graphs = {};
+    context.marks.clear();
     context.blas.reset();
     context.communicators.reset();
     context.arena = {};

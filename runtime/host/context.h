@@ -43,6 +43,8 @@ struct Context {
   std::shared_ptr<Communicators> communicators;
   std::shared_ptr<Blas> blas;
   GraphCache graphs;
+  // For timing. A call that is recorded reaches marks[n], if there is one, after n of its steps.
+  std::vector<Event> marks;
 };
 
 // Runs `work` on the context's device, and leaves the thread's current device as it was.

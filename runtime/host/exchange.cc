@@ -23,6 +23,7 @@ Status SendAndReceive(const ExchangePlan& plan, const ExchangeBuffers& buffers,
 
 void Exchange(Call& call, const Group& group, const void* source, void* result, void* staging,
               BoxOfRank have, BoxOfRank need, int element_bytes) {
+  const ScopedStep step(call, "exchange");
   const Context& context = call.context();
   const Mesh& mesh = context.program.mesh;
   std::vector<Box> haves;

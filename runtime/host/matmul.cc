@@ -193,6 +193,7 @@ Status StartBlas(Context& context) {
 
 void Matmul(Call& call, const MatmulShape& shape, const Matrices& a, const Matrices& b,
             const Matrices& c) {
+  const ScopedStep step(call, "matmul");
   const size_t bytes = shape.batch * shape.m * shape.n * SizeOf(c.type);
   if (bytes == 0 || !call.StartLaunch()) return;
   Blas& blas = *call.context().blas;

@@ -1,9 +1,11 @@
-// How `tdsl run` calls a library that it has loaded. Free of CUDA types and of the C++ library's,
-// because the two sides may come from different compilers.
+// How `tdsl run` and `tdsl bench` call a library that they have loaded. Free of CUDA types and of
+// the C++ library's, because the two sides may come from different compilers.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+
+struct ncclComm;
 
 namespace tdsl {
 
@@ -19,6 +21,33 @@ enum class RunEvent : uint8_t {
   kAfterLastCall,
 };
 
+// Medians, in seconds.
+struct RankTimes {
+  double call;
+  double copy;    // Of Timing::copy_bytes, within the device.
+  double* steps;  // For each step of the schedule.
+};
+
+// Asks for calls to be timed. They take turns on sets of tensors, so that a call does not find its
+// inputs in the L2 cache.
+struct Timing {
+  int steps;
+  int samples;
+  int most_sets;
+  size_t copy_bytes;
+
+  // The answer.
+  RankTimes* ranks;
+  int sets;
+  bool past_cache;  // Whether there were enough sets.
+};
+
+// The only rank of a process. It runs on the thread's current device.
+struct LoneRank {
+  int rank;
+  ncclComm* world;  // Null if the ranks never communicate.
+};
+
 struct RunRequest {
   const char* entry;  // The export's name in the source.
   int inputs;
@@ -28,6 +57,8 @@ struct RunRequest {
   // The first call launches directly, the second records graphs, and later ones only replay them.
   // Outputs are overwritten with a junk pattern before each.
   int calls = 1;
+  Timing* timing = nullptr;        // If set, it decides the calls, and no output is written.
+  const LoneRank* lone = nullptr;  // If set, the other ranks are in other processes.
 
   // If set, it is called on the caller's thread while every device is idle. `workspace_bytes` is
   // what each context has allocated besides its arena.

@@ -1,6 +1,7 @@
 #include "runtime/host/runner.h"
 
 #include <algorithm>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -8,6 +9,7 @@
 
 #include "runtime/host/api.h"
 #include "runtime/host/owned.h"
+#include "runtime/host/timing.h"
 
 namespace tdsl {
 namespace {
@@ -17,41 +19,59 @@ constexpr int kJunk = 0xFF;  // NaN in every float type.
 // Each step leaves the rank's device idle.
 class Rank {
  public:
-  Rank(const RunRequest& request, int rank) : inputs_(request.inputs) {
+  Rank(const RunRequest& request, const EntryPoint& entry, Context& context)
+      : request_(request), entry_(entry), context_(context) {
     const size_t count = request.inputs + request.outputs;
-    shards_ = {request.shards + rank * count, count};
+    shards_ = {request.shards + context.rank * count, count};
   }
 
-  Status CopyIn() {
-    TDSL_TRY(cudaStreamCreateWithFlags, stream_.out(), cudaStreamNonBlocking);
+  size_t Bytes() const {
+    size_t bytes = 0;
+    for (const HostShard& shard : shards_) bytes += shard.bytes;
+    return bytes;
+  }
+
+  Status Start() {
+    return TDSL_VENDOR(cudaStreamCreateWithFlags, stream_.out(), cudaStreamNonBlocking);
+  }
+
+  // Allocates every tensor once more, and copies the inputs in.
+  Status AddSet() {
+    std::vector<void*>& tensors = sets_.emplace_back();
     for (const HostShard& shard : shards_) {
       DeviceMemory& memory = memory_.emplace_back();
       if (shard.bytes > 0) TDSL_TRY(cudaMalloc, memory.out(), shard.bytes);
-      tensors_.push_back(memory.get());
+      tensors.push_back(memory.get());
     }
-    return ForEachShard(0, inputs_, [&](void* device, const HostShard& host) {
+    return ForEachShard(0, request_.inputs, [&](void* device, const HostShard& host) {
       return TDSL_VENDOR(cudaMemcpyAsync, device, host.data, host.bytes, cudaMemcpyHostToDevice,
                          stream_.get());
     });
   }
 
   Status SpoilOutputs() {
-    return ForEachShard(inputs_, shards_.size(), [&](void* device, const HostShard& host) {
+    return ForEachShard(request_.inputs, shards_.size(), [&](void* device, const HostShard& host) {
       return TDSL_VENDOR(cudaMemsetAsync, device, kJunk, host.bytes, stream_.get());
     });
   }
 
-  Status Call(const EntryPoint& entry, Context& context) {
-    const int code = entry.call(&context, tensors_.data(), stream_.get());
-    if (code != Status::kOk) return {static_cast<Status::Code>(code), LastError()};
+  Status Call() {
+    TDSL_RETURN_IF_ERROR(EnqueueOnEachSet());
     return TDSL_VENDOR(cudaStreamSynchronize, stream_.get());
   }
 
   Status CopyOut() {
-    return ForEachShard(inputs_, shards_.size(), [&](void* device, const HostShard& host) {
+    return ForEachShard(request_.inputs, shards_.size(), [&](void* device, const HostShard& host) {
       return TDSL_VENDOR(cudaMemcpyAsync, host.data, device, host.bytes, cudaMemcpyDeviceToHost,
                          stream_.get());
     });
+  }
+
+  Status MeasureCopy() { return TimeCopy(*request_.timing, stream_.get(), times()); }
+
+  Status MeasureCalls() {
+    const auto round = [this] { return EnqueueOnEachSet(); };
+    return TimeCalls(*request_.timing, context_, stream_.get(), round, times());
   }
 
   Status Release() {
@@ -61,58 +81,98 @@ class Rank {
   }
 
  private:
+  RankTimes& times() const { return request_.timing->ranks[context_.rank]; }
+
+  Status EnqueueOnEachSet() {
+    for (const std::vector<void*>& tensors : sets_) {
+      const int code = entry_.call(&context_, tensors.data(), stream_.get());
+      if (code != Status::kOk) return {static_cast<Status::Code>(code), LastError()};
+    }
+    return {};
+  }
+
+  // In the newest set.
   template <typename Work>
   Status ForEachShard(size_t begin, size_t end, Work work) {
     for (size_t i = begin; i < end; ++i) {
-      if (shards_[i].bytes > 0) TDSL_RETURN_IF_ERROR(work(tensors_[i], shards_[i]));
+      if (shards_[i].bytes > 0) TDSL_RETURN_IF_ERROR(work(sets_.back()[i], shards_[i]));
     }
     return TDSL_VENDOR(cudaStreamSynchronize, stream_.get());
   }
 
-  size_t inputs_;
+  const RunRequest& request_;
+  const EntryPoint& entry_;
+  Context& context_;
   std::span<const HostShard> shards_;
   Stream stream_;
   std::vector<DeviceMemory> memory_;
-  std::vector<void*> tensors_;
+  std::vector<std::vector<void*>> sets_;
 };
 
-Status RunOn(std::span<Context* const> contexts, const RunRequest& request,
-             const EntryPoint& entry) {
-  std::vector<Rank> ranks;
-  ranks.reserve(contexts.size());
-  for (const Context* context : contexts) ranks.emplace_back(request, context->rank);
-  const auto on_all = [&](Status (Rank::*step)()) {
-    return ForEachRank(contexts, [&](Context& context) { return (ranks[context.rank].*step)(); });
-  };
-  const auto announce = [&](RunEvent event) {
-    if (request.observe == nullptr) return;
-    request.observe(request.observer, event, contexts[0]->workspace_bytes);
-  };
-  const auto run = [&]() -> Status {
-    announce(RunEvent::kContextsCreated);
-    TDSL_RETURN_IF_ERROR(on_all(&Rank::CopyIn));
-    for (int left = request.calls; left > 0; --left) {
-      TDSL_RETURN_IF_ERROR(on_all(&Rank::SpoilOutputs));
-      if (left == 1) announce(RunEvent::kBeforeLastCall);
-      TDSL_RETURN_IF_ERROR(ForEachRank(
-          contexts, [&](Context& context) { return ranks[context.rank].Call(entry, context); }));
+// The ranks of this process. They take each step together, so that one that is out of memory leaves
+// no other waiting for it.
+class Ranks {
+ public:
+  Ranks(const RunRequest& request, const EntryPoint& entry, std::span<Context* const> contexts)
+      : request_(request), contexts_(contexts) {
+    for (Context* context : contexts) ranks_.try_emplace(context->rank, request, entry, *context);
+  }
+
+  Status Answer() {
+    Announce(RunEvent::kContextsCreated);
+    Status status = OnAll(&Rank::Start);
+    if (status.ok()) status = request_.timing != nullptr ? Time(*request_.timing) : Compute();
+    const Status released = OnAll(&Rank::Release);
+    return status.ok() ? released : status;
+  }
+
+ private:
+  Status Compute() {
+    TDSL_RETURN_IF_ERROR(OnAll(&Rank::AddSet));
+    for (int left = request_.calls; left > 0; --left) {
+      TDSL_RETURN_IF_ERROR(OnAll(&Rank::SpoilOutputs));
+      if (left == 1) Announce(RunEvent::kBeforeLastCall);
+      TDSL_RETURN_IF_ERROR(OnAll(&Rank::Call));
     }
-    announce(RunEvent::kAfterLastCall);
-    return on_all(&Rank::CopyOut);
-  };
-  const Status status = run();
-  const Status released = on_all(&Rank::Release);
-  return status.ok() ? released : status;
-}
+    Announce(RunEvent::kAfterLastCall);
+    return OnAll(&Rank::CopyOut);
+  }
+
+  Status Time(Timing& timing) {
+    // Every rank must make as many calls, so the first decides: its shards are the largest.
+    const Context& first = *contexts_[0];
+    TDSL_RETURN_IF_ERROR(ChooseSets(first.device, ranks_.at(first.rank).Bytes(), timing));
+    TDSL_RETURN_IF_ERROR(OnAll(&Rank::MeasureCopy));
+    for (int set = 0; set < timing.sets; ++set) TDSL_RETURN_IF_ERROR(OnAll(&Rank::AddSet));
+    return OnAll(&Rank::MeasureCalls);
+  }
+
+  Status OnAll(Status (Rank::*step)()) {
+    return ForEachRank(contexts_,
+                       [&](Context& context) { return (ranks_.at(context.rank).*step)(); });
+  }
+
+  void Announce(RunEvent event) const {
+    if (request_.observe == nullptr) return;
+    request_.observe(request_.observer, event, contexts_[0]->workspace_bytes);
+  }
+
+  const RunRequest& request_;
+  std::span<Context* const> contexts_;
+  std::map<int, Rank> ranks_;
+};
 
 Status Run(const RunRequest& request, const Program& program, std::span<const EntryPoint> entries) {
   const auto entry = std::ranges::find(entries, std::string_view(request.entry), &EntryPoint::name);
   if (entry == entries.end()) {
     return {Status::kInvalidArgument, std::string("there is no export '") + request.entry + "'"};
   }
-  std::vector<Context*> contexts(program.mesh.Size());
-  TDSL_RETURN_IF_ERROR(CreateContexts(program, nullptr, contexts.data()));
-  const Status status = RunOn(contexts, request, *entry);
+  const LoneRank* lone = request.lone;
+  std::vector<Context*> contexts(lone != nullptr ? 1 : program.mesh.Size());
+  TDSL_RETURN_IF_ERROR(lone != nullptr
+                           ? CreateContext(program, lone->rank, lone->world, contexts.data())
+                           : CreateContexts(program, nullptr, contexts.data()));
+  const Status status = Ranks(request, *entry, contexts).Answer();
   const Status destroyed = DestroyContexts(contexts);
   return status.ok() ? destroyed : status;
 }

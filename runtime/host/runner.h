@@ -1,4 +1,4 @@
-// Runs a generated library on tensors in host memory, for `tdsl run`.
+// Runs a generated library on tensors in host memory, for `tdsl run` and `tdsl bench`.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -34,8 +34,7 @@ int Spread(int (*function)(Handle*, Rest...), Context* context, void* const* ten
            cudaStream_t stream) {
   return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     return function(reinterpret_cast<Handle*>(context), AnyPointer{tensors[kIndex]}..., stream);
-  }
-  (std::make_index_sequence<sizeof...(Rest) - 1>());
+  }(std::make_index_sequence<sizeof...(Rest) - 1>());
 }
 
 }  // namespace internal

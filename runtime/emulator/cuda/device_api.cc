@@ -84,6 +84,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) 
       {cudaDevAttrComputeCapabilityMajor, 9},      {cudaDevAttrComputeCapabilityMinor, 0},
       {cudaDevAttrMultiProcessorCount, 132},       {cudaDevAttrMaxThreadsPerBlock, 1024},
       {cudaDevAttrMaxSharedMemoryPerBlock, 49152}, {cudaDevAttrWarpSize, 32},
+      {cudaDevAttrL2CacheSize, 50 << 20},
   };
   Call call(__func__);
   if (!IsDevice(call, device)) return cudaErrorInvalidDevice;

@@ -1,0 +1,140 @@
+// The compilers are called directly, since configuring CMake takes longer than they do. The
+// runtime is compiled apart from the program, so that the cache shares it between programs.
+#include "driver/devices/gpu_recipe.h"
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "backend/host/build_file.h"
+#include "backend/host/runtime_files.h"
+#include "driver/devices/toolchain.h"
+#include "fmt/format.h"
+
+namespace tdsl::driver {
+namespace {
+
+using Files = std::vector<backend::GeneratedFile>;
+
+// PyTorch's wheel has no libnccl.so beside it.
+constexpr std::string_view kNcclLibrary = "libnccl.so.2";
+
+bool Holds(const Files& files, std::string_view path) {
+  return std::ranges::find(files, path, &backend::GeneratedFile::path) != files.end();
+}
+
+Files WithAllTheyInclude(const std::set<std::string>& runtime_sources) {
+  Files files;
+  for (const auto& [path, text] : backend::RuntimeFilesFor(runtime_sources)) {
+    files.push_back({std::string(path), std::string(text)});
+  }
+  return files;
+}
+
+// Each kind of PTX is another pass over the source, so Hopper's code is for Hopper alone.
+std::string_view Targets(std::string_view arch) {
+  return arch == "sm_90" ? "arch=compute_90a,code=sm_90a"
+                         : "arch=compute_80,code=[sm_80,compute_80]";
+}
+
+class RecipeWriter {
+ public:
+  RecipeWriter(Toolchain tools, Files folder, const backend::FolderOptions& options)
+      : tools_(std::move(tools)),
+        folder_(std::move(folder)),
+        options_(options),
+        uses_nccl_(Holds(folder_, "runtime/host/communicators.h")) {
+    if (!uses_nccl_) tools_.nccl_root.reset();
+  }
+
+  Recipe Library() const {
+    Recipe recipe = {.parts = Objects(), .product = "library.so"};
+    Command& link = recipe.command = {tools_.host_compiler, "-shared", "-o", recipe.product};
+    for (const Recipe& object : recipe.parts) link.push_back(object.product);
+
+    const auto search = [&](const fs::path& folder) {
+      link.insert(link.end(), {"-L", folder, "-Xlinker", "-rpath", "-Xlinker", folder});
+    };
+    if (tools_.nccl_root) {
+      search(*tools_.nccl_root / "lib");
+      recipe.reads.push_back(*tools_.nccl_root / "lib" / kNcclLibrary);
+    }
+    const fs::path toolkit = tools_.nvcc.parent_path().parent_path();
+    search(toolkit / "lib64");
+    search(toolkit / "lib");
+    if (uses_nccl_) link.push_back(fmt::format("-l:{}", kNcclLibrary));
+    if (Holds(folder_, "runtime/host/matmul.h")) link.emplace_back("-lcublasLt");
+    link.insert(link.end(), {"-lcudart", "-ldl", "-pthread"});
+    return recipe;
+  }
+
+ private:
+  std::vector<Recipe> Objects() const {
+    std::vector<Recipe> objects = {Object(
+        folder_, options_.with_runner ? std::string(backend::kRunnerSource) : folder_[0].path)};
+    std::set<std::string> host_sources;
+    std::string all_in_one;  // Their headers take longer to compile than they do.
+    for (const auto& [path, text] : folder_) {
+      if (!path.starts_with("runtime/")) continue;
+      if (path.ends_with(".cu")) objects.push_back(Object(WithAllTheyInclude({path}), path));
+      if (path.ends_with(".cc")) {
+        host_sources.insert(path);
+        all_in_one += fmt::format("#include \"{}\"\n", path);
+      }
+    }
+    Files host = WithAllTheyInclude(host_sources);
+    host.push_back({"runtime.cc", all_in_one});
+    objects.push_back(Object(std::move(host), "runtime.cc"));
+    return objects;
+  }
+
+  Recipe Object(Files files, const std::string& source) const {
+    std::string product = source + ".o";
+    std::ranges::replace(product, '/', '-');
+    Recipe recipe = {.files = std::move(files),
+                     .product = product,
+                     .reads = {tools_.nvcc, tools_.host_compiler}};
+    // The host's optimizer has little to gain: a repeated call only replays a graph.
+    Command& nvcc =
+        recipe.command = {tools_.nvcc,
+                          "-ccbin",
+                          tools_.host_compiler,
+                          "-std=c++20",
+                          "-DNDEBUG",
+                          "-O1",
+                          "-Xcompiler=-fPIC,-fvisibility=hidden,-fvisibility-inlines-hidden",
+                          "-I.",
+                          "-c",
+                          source,
+                          "-o",
+                          product};
+    if (source.ends_with(".cu")) {
+      nvcc.emplace_back(backend::kKernelFlag);
+      nvcc.push_back(fmt::format("-gencode={}", Targets(options_.arch)));
+    }
+    if (tools_.nccl_root) {
+      nvcc.insert(nvcc.end(), {"-I", *tools_.nccl_root / "include"});
+      recipe.reads.push_back(*tools_.nccl_root / "include/nccl.h");
+    }
+    return recipe;
+  }
+
+  Toolchain tools_;
+  Files folder_;
+  const backend::FolderOptions& options_;
+  bool uses_nccl_;
+};
+
+}  // namespace
+
+absl::StatusOr<Recipe> GpuRecipe(const ir::Module& module, const backend::FolderOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(Toolchain tools, FindToolchain());
+  return RecipeWriter(std::move(tools), backend::GenerateFolder(module, options), options)
+      .Library();
+}
+
+}  // namespace tdsl::driver

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "backend/folder.h"
+#include "driver/devices/build_cache.h"
+#include "ir/module.h"
+
+namespace tdsl::driver {
+
+// How to build a fused module's folder into a library for GPUs. No GPU is needed.
+absl::StatusOr<Recipe> GpuRecipe(const ir::Module& module, const backend::FolderOptions& options);
+
+}  // namespace tdsl::driver
