@@ -24,8 +24,8 @@ CASES = {
     "uneven_reduce_scatter": ("f32[8@a, 12]", "f32[11@a]", "sum(x[:, 1:], axis = 0)", X.sum(0)[1:], 6),
     "scatter_then_reduce": ("f32[8@(a, b), 12]", "f32[12@b]", "max(x, axis = 0)", X.max(0), 12),
     "two_sums_reduced_once": (
-        "f32[8@a, 12]", "f32[12]", "sum(x, axis = 0) - 2.0 * sum(x * x, axis = 0)",
-        X.sum(0) - 2 * (X * X).sum(0), 12,
+        "f32[8@a, 12]", "f32[12]", "sum(x, axis = 0) - 0.5 * sum(x * x, axis = 0)",
+        X.sum(0) - 0.5 * (X * X).sum(0), 12,
     ),
     "sum_of_a_partial_sum": ("f32[8@a, 12]", "f32", "sum(sum(x, axis = 0))", X.sum(), 1),
 }  # fmt: skip
@@ -55,9 +55,48 @@ def test_reductions_of_types_that_nccl_lacks(tmp_path):
     np.testing.assert_array_equal(got["low"], x.astype(np.float16).min(0))
 
 
-def test_a_partial_sum_is_not_scaled_by_data(tmp_path):
+@pytest.mark.parametrize(
+    ("scaling", "want"), [("* scale", np.inf), ("* 2e38", 2e38), ("/ 5e-39", 2e38)]
+)
+def test_shares_are_not_scaled_past_the_largest_float(tmp_path, scaling, want):
     """The shares 3 and -2 would become inf and -inf."""
-    text = """mesh d = 2;
-    export fn main(x: f32[2@d, 4], scale: f32) -> f32 { return sum(sum(x, axis = 0) * scale); }"""
-    inputs = {"x": np.array([[3] * 4, [-2] * 4], np.float32), "scale": np.float32(np.inf)}
-    assert run(tmp_path, text, inputs).results["result"] == np.inf
+    text = f"""mesh d = 2;
+    export fn main(x: f32[2@d, 64, 2], scale: f32) -> f32 {{
+      return sum(x, axis = [0, 1])[0] {scaling};
+    }}"""
+    x = np.zeros((2, 64, 2), np.float32)
+    x[:, 0, 0] = 3, -2
+    inputs = {"x": x, "scale": np.float32(np.inf)}
+    got = run(tmp_path, text, inputs, device="interpreter").results["result"]
+    np.testing.assert_allclose(got, want, rtol=1e-6)
+
+
+ATTENTION = """
+import nn;
+mesh m = 4;
+export fn heads_from_weights(x: bf16[1, 4096@m, 4096], w: bf16[3, 4096, 32@m, 128],
+                             wo: bf16[32@m, 128, 4096]) -> bf16[1, 4096@m, 4096] {
+  let qkv = einsum("bsd,ndhe->nbshe", x, w);
+  return x + einsum("bshe,hed->bsd", nn.attention(qkv[0], qkv[1], qkv[2]), wo);
+}
+export fn long_context(q: bf16[1, 32768@m, 32, 128], k: bf16[1, 32768@m, 32, 128],
+                       v: bf16[1, 32768@m, 32, 128]) -> bf16[1, 32768@m, 32, 128] {
+  return nn.attention(q, k, v);
+}
+export fn small_operand(x: f32[4096, 1024], bias: f32[1024@m]) -> f32[4096, 1024] {
+  return exp(x + bias) * 2.0;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("entry", "bytes_sent"),
+    [
+        ("heads_from_weights", 2 * 24 << 20),  # An all-gather of x, and a reduce-scatter.
+        ("long_context", 4 * 48 << 20),  # An all-to-all of q, k, v and the result.
+        ("small_operand", 3 << 10),  # An all-gather of the bias.
+    ],
+)
+def test_conflicts_are_settled_over_the_whole_function(tmp_path, entry, bytes_sent):
+    (tmp_path / "case.tdsl").write_text(ATTENTION)
+    assert explain(tmp_path / "case.tdsl", "--entry", entry)["bytes_sent"] == bytes_sent

@@ -18,10 +18,13 @@ using ir::ValueId;
 // Below this, twice the bytes cost less than the latency of sending them.
 constexpr int64_t kLargePartialElements = 1 << 16;
 
-// Scaling by anything else could turn the shares of a finite total into inf and -inf.
-bool IsPlainFactor(const ir::Node& node) {
+// Whether `node` is a constant that, as a factor or a divisor, makes no float larger. Any other
+// could turn the shares of a finite total into inf and -inf.
+bool ScalesSafely(const ir::Node& node, ScalarOp op) {
   const auto* constant = node.As<ir::Scalar>();
-  return constant != nullptr && (!IsFloat(node.dtype) || std::isnormal(constant->as_float()));
+  if (constant == nullptr || !IsFloat(node.dtype)) return constant != nullptr;
+  const double size = std::abs(constant->as_float());
+  return std::isnormal(size) && (op == ScalarOp::kDivide ? size >= 1 : size <= 1);
 }
 
 // Whether reducing the body's yields over devices gives the yield of the reduced operands.
@@ -40,10 +43,10 @@ bool IsLinear(const ir::Body& body, Reducer reducer) {
         return sums && linear[a] && linear[b];
       case ScalarOp::kMultiply:
         if (reducer == Reducer::kProd) return linear[a] && linear[b];
-        if (sums && linear[b] && IsPlainFactor(body.nodes[a])) return true;
+        if (sums && linear[b] && ScalesSafely(body.nodes[a], apply->op)) return true;
         [[fallthrough]];
       case ScalarOp::kDivide:
-        return sums && linear[a] && IsPlainFactor(body.nodes[b]);
+        return sums && linear[a] && ScalesSafely(body.nodes[b], apply->op);
       case ScalarOp::kMaximum:
         return reducer == Reducer::kMax && linear[a] && linear[b];
       case ScalarOp::kMinimum:

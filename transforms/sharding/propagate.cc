@@ -5,18 +5,17 @@
 //
 // An op's neighbours suggest splits for its axes: its operands by how they lie, and its users by
 // what they read. Of the ways to follow them it takes the cheapest. Sweeps run forward and backward
-// until nothing changes.
+// until nothing changes, and then conflicts are settled over the whole function.
 
 #include <limits>
 #include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
-#include "ir/builder.h"
 #include "transforms/passes.h"
-#include "transforms/sharding/cost.h"
+#include "transforms/sharding/assignment.h"
+#include "transforms/sharding/conflicts.h"
 #include "transforms/sharding/partials.h"
-#include "transforms/sharding/rule.h"
 
 namespace tdsl::transforms {
 namespace {
@@ -24,6 +23,7 @@ namespace {
 using ir::MeshAxes;
 using ir::ValueId;
 
+constexpr int kMaxRounds = 3;
 constexpr int kMaxSweeps = 8;
 constexpr int kMaxCandidates = 256;
 // The estimates are rough, so an op gives up devices that its annotations offer only for a clear
@@ -48,194 +48,96 @@ std::vector<Split> Combinations(const std::vector<std::vector<MeshAxes>>& option
   return splits;
 }
 
-class Propagation {
- public:
-  Propagation(ir::Function& function, const ir::Mesh& mesh)
-      : function_(function), mesh_(mesh), demands_(function), neighbours_(function) {}
-
-  void Run() {
-    SeedFromSignature();
-    for (const ir::Op& op : function_.body.ops) {
-      const int number = static_cast<int>(choices_.size());
-      choices_.push_back({RuleFor(function_, op)});
-      for (const auto* values : {&op.operands, &op.results}) {
-        for (ValueId value : *values) neighbours_[value].push_back(number);
-      }
-    }
-    const int count = static_cast<int>(choices_.size());
-    for (int sweep = 0; sweep < kMaxSweeps; ++sweep) {
-      for (int i = 0; i < count; ++i) Visit(sweep % 2 == 0 ? i : count - 1 - i);
-      if (mesh_.Size() == 1) break;
-    }
-    for (int i = 0; i < count; ++i) {
-      auto* compute = function_.body.ops[i].As<ir::Compute>();
-      for (int axis = 0; compute != nullptr && axis < compute->space.size(); ++axis) {
-        compute->space.axes[axis].split = (*choices_[i].split)[axis];
-      }
-    }
+std::vector<Split> Candidates(const Assignment& assignment, int number) {
+  const ir::Function& function = assignment.function();
+  const ir::Op& op = function.body.ops[number];
+  const Rule& rule = assignment.rule(number);
+  if (const auto* pin = op.As<ir::Reshard>()) {
+    return {WithoutUnitAxes(pin->sharding, assignment.mesh()).dims};
   }
-
- private:
-  struct Choice {
-    Rule rule;
-    std::optional<Split> split;
-    std::vector<Demand> demands;  // For each access.
-    bool stale = true;            // Whether a neighbour has changed since it was made.
+  std::vector<std::vector<MeshAxes>> options(rule.space.size());
+  const auto suggest = [&](std::optional<int> axis, MeshAxes axes) {
+    for (; axis && rule.may_split[*axis] && !axes.empty(); axes.pop_back()) {
+      if (!absl::c_linear_search(options[*axis], axes)) options[*axis].push_back(axes);
+    }
   };
-
-  // A demand, and how many reads make it. They share one transfer.
-  using SharedDemand = std::pair<Demand, int>;
-
-  void SeedFromSignature() {
-    for (int i = 0; i < function_.inputs.size(); ++i) {
-      function_[function_.parameters[i]].sharding =
-          WithoutUnitAxes(function_.inputs[i].sharding, mesh_);
-    }
-    for (int i = 0; i < function_.outputs.size(); ++i) {
-      const ir::Port& port = function_.outputs[i];
-      const ir::Space space = ir::ComputeBuilder(function_, port.type.shape).space();
-      const Access whole{function_.body.results[i], space.vars()};
-      const Split split = WithoutUnitAxes(port.sharding, mesh_).dims;
-      Count(whole.value, DemandOf(function_, space, whole, split, mesh_), +1);
+  for (const Access& access : rule.accesses) {
+    for (int d = 0; d < access.indices.size(); ++d) {
+      suggest(LeadingAxis(access.indices[d]), function[access.value].sharding->dims[d]);
     }
   }
-
-  void Count(ValueId value, const Demand& demand, int change) {
-    std::vector<SharedDemand>& all = demands_[value];
-    auto same = absl::c_find_if(all, [&](const SharedDemand& d) { return d.first == demand; });
-    if (same == all.end()) same = all.emplace(same, demand, 0);
-    same->second += change;
-    if (same->second == 0) all.erase(same);
-  }
-
-  void CountAll(const Choice& choice, int change) {
-    for (int i = 0; i < choice.demands.size(); ++i) {
-      Count(choice.rule.accesses[i].value, choice.demands[i], change);
+  for (ValueId result : op.results) {
+    for (const auto& [demand, count] : assignment.demands(result)) {
+      for (int d = 0; d < demand.axes.size(); ++d) suggest(d, demand.axes[d]);
     }
   }
+  return Combinations(options);
+}
 
-  std::vector<Split> Candidates(const ir::Op& op, const Rule& rule) const {
-    if (const auto* pin = op.As<ir::Reshard>()) return {WithoutUnitAxes(pin->sharding, mesh_).dims};
-    std::vector<std::vector<MeshAxes>> options(rule.space.size());
-    const auto suggest = [&](std::optional<int> axis, MeshAxes axes) {
-      for (; axis && rule.may_split[*axis] && !axes.empty(); axes.pop_back()) {
-        if (!absl::c_linear_search(options[*axis], axes)) options[*axis].push_back(axes);
-      }
-    };
-    for (const Access& access : rule.accesses) {
-      for (int d = 0; d < access.indices.size(); ++d) {
-        suggest(LeadingAxis(access.indices[d]), function_[access.value].sharding->dims[d]);
-      }
-    }
-    for (ValueId result : op.results) {
-      for (const auto& [demand, count] : demands_[result]) {
-        for (int d = 0; d < demand.axes.size(); ++d) suggest(d, demand.axes[d]);
-      }
-    }
-    return Combinations(options);
+int64_t Devices(const Split& split, const ir::Mesh& mesh) {
+  int64_t devices = 1;
+  for (const MeshAxes& axes : split) devices *= mesh.Size(axes);
+  return devices;
+}
+
+// Gives the op its cheapest split, and returns whether that is a new one.
+bool Choose(Assignment& assignment, int op) {
+  const std::optional<Split> before = assignment.split(op);
+  std::vector<Split> candidates = Candidates(assignment, op);
+  if (before) {  // First, so that it wins ties.
+    std::erase(candidates, *before);
+    candidates.insert(candidates.begin(), *before);
   }
-
-  static ir::Sharding ResultSharding(const ir::Op& op, const Rule& rule, const Split& split) {
-    ir::Sharding sharding{{split.begin(), split.begin() + rule.space.parallel}};
-    for (int axis = rule.space.parallel; axis < split.size(); ++axis) {
-      sharding.partial.insert(sharding.partial.end(), split[axis].begin(), split[axis].end());
+  const Split* best = &candidates.front();
+  double lowest = std::numeric_limits<double>::infinity();
+  for (const Split& candidate : candidates) {
+    assignment.Set(op, candidate);
+    const ir::Mesh& mesh = assignment.mesh();
+    const bool repeats_work = before && Devices(candidate, mesh) < Devices(*before, mesh);
+    const double cost =
+        assignment.CostAround({&op, 1}).total() * (repeats_work ? kGainNeededToRepeatWork : 1);
+    if (cost < lowest) {
+      best = &candidate;
+      lowest = cost;
     }
-    absl::c_sort(sharding.partial);
-    if (!sharding.partial.empty()) sharding.reducer = *op.As<ir::Compute>()->reducer;
-    return sharding;
   }
+  assignment.Set(op, *best);
+  return *best != before;
+}
 
-  std::vector<Demand> Demands(const Rule& rule, const Split& split) const {
-    std::vector<Demand> demands;
-    for (const Access& access : rule.accesses) {
-      demands.push_back(DemandOf(function_, rule.space, access, split, mesh_));
-    }
-    return demands;
+void Sweep(Assignment& assignment) {
+  const ir::Function& function = assignment.function();
+  const int count = assignment.size();
+  // An op chooses again only if one of its values has changed since it last did.
+  int clock = 0;
+  ir::ValueMap<int> changed_at(function);
+  std::vector<int> chosen_at(count, -1);
+  for (int step = 0; step < kMaxSweeps * count; ++step) {
+    const int number = step / count % 2 == 0 ? step % count : count - 1 - step % count;
+    const ir::Op& op = function.body.ops[number];
+    const auto is_new = [&](ValueId value) { return changed_at[value] > chosen_at[number]; };
+    if (absl::c_none_of(op.operands, is_new) && absl::c_none_of(op.results, is_new)) continue;
+    chosen_at[number] = ++clock;
+    if (!Choose(assignment, number)) continue;
+    for (ValueId value : op.operands) changed_at[value] = clock;
+    for (ValueId value : op.results) changed_at[value] = clock;
   }
-
-  // What the op adds to the cost of the function, whose demands must not include its own.
-  double Cost(const ir::Op& op, const Rule& rule, const Split& split) const {
-    const std::vector<Demand> demands = Demands(rule, split);
-    double cost = WorkCost(function_, op, rule, split, demands, mesh_);
-    for (int i = 0; i < demands.size(); ++i) {
-      const ValueId value = rule.accesses[i].value;
-      const auto is_same = [&](const SharedDemand& other) { return other.first == demands[i]; };
-      if (absl::c_any_of(demands_[value], is_same)) continue;
-      const auto& [type, name, held] = function_[value];
-      cost +=
-          MoveCost(type, *held, demands[i], mesh_) + ReduceCost(type, *held, &demands[i], mesh_);
-    }
-    const ir::Sharding held = ResultSharding(op, rule, split);
-    for (ValueId result : op.results) {
-      const ir::TensorType& type = function_.type(result);
-      double reduction = ReduceCost(type, held, nullptr, mesh_);
-      for (const auto& [demand, count] : demands_[result]) {
-        cost += MoveCost(type, held, demand, mesh_);
-        reduction = std::max(reduction, ReduceCost(type, held, &demand, mesh_));
-      }
-      cost += reduction;
-    }
-    return cost;
-  }
-
-  int64_t Devices(const Split& split) const {
-    int64_t devices = 1;
-    for (const MeshAxes& axes : split) devices *= mesh_.Size(axes);
-    return devices;
-  }
-
-  Split Cheapest(const ir::Op& op, const Choice& choice) const {
-    std::vector<Split> candidates = Candidates(op, choice.rule);
-    if (choice.split) {  // First, so that it wins ties.
-      std::erase(candidates, *choice.split);
-      candidates.insert(candidates.begin(), *choice.split);
-    }
-    const Split* best = &candidates.front();
-    double lowest = std::numeric_limits<double>::infinity();
-    for (int i = 0; candidates.size() > 1 && i < candidates.size(); ++i) {
-      const bool repeats_work = choice.split && Devices(candidates[i]) < Devices(*choice.split);
-      const double cost =
-          Cost(op, choice.rule, candidates[i]) * (repeats_work ? kGainNeededToRepeatWork : 1);
-      if (cost < lowest) {
-        best = &candidates[i];
-        lowest = cost;
-      }
-    }
-    return *best;
-  }
-
-  void Visit(int number) {
-    Choice& choice = choices_[number];
-    if (!choice.stale) return;
-    const ir::Op& op = function_.body.ops[number];
-    CountAll(choice, -1);
-    Split split = Cheapest(op, choice);
-    if (split != choice.split) {
-      choice.demands = Demands(choice.rule, split);
-      for (ValueId result : op.results) {
-        function_[result].sharding = ResultSharding(op, choice.rule, split);
-        for (int user : neighbours_[result]) choices_[user].stale = true;
-      }
-      // A value's first neighbour is the op that defines it, if any does.
-      for (ValueId operand : op.operands) choices_[neighbours_[operand].front()].stale = true;
-      choice.split = std::move(split);
-    }
-    CountAll(choice, +1);
-    choice.stale = false;
-  }
-
-  ir::Function& function_;
-  const ir::Mesh& mesh_;
-  std::vector<Choice> choices_;  // For each op.
-  ir::ValueMap<std::vector<SharedDemand>> demands_;
-  ir::ValueMap<std::vector<int>> neighbours_;  // The ops that define or use each value.
-};
+}
 
 }  // namespace
 
 void Propagate(ir::Module& module) {
   for (ir::Function& function : module.functions) {
-    Propagation(function, module.mesh).Run();
+    Assignment assignment(function, module.mesh);
+    Sweep(assignment);
+    for (int round = 0; round < kMaxRounds && ResolveConflicts(assignment); ++round)
+      Sweep(assignment);
+    for (int op = 0; op < assignment.size(); ++op) {
+      auto* compute = function.body.ops[op].As<ir::Compute>();
+      for (int axis = 0; compute != nullptr && axis < compute->space.size(); ++axis) {
+        compute->space.axes[axis].split = (*assignment.split(op))[axis];
+      }
+    }
     DeferReductions(function);
   }
 }

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "ir/module.h"
+#include "transforms/sharding/cost.h"
+#include "transforms/sharding/rule.h"
+
+namespace tdsl::transforms {
+
+// A split for each op of a function, or for some of them, and what that costs. It keeps the
+// shardings of the function's values in step. Ops are numbered by their place in the body.
+class Assignment {
+ public:
+  // A demand, and how many reads make it. They share one transfer.
+  using SharedDemand = std::pair<Demand, int>;
+
+  Assignment(ir::Function& function, const ir::Mesh& mesh);
+
+  const ir::Function& function() const { return function_; }
+  const ir::Mesh& mesh() const { return mesh_; }
+  int size() const { return static_cast<int>(choices_.size()); }
+  const Rule& rule(int op) const { return choices_[op].rule; }
+  const std::optional<Split>& split(int op) const { return choices_[op].split; }
+  // Those of the ops that have a split, and of the function's results.
+  const std::vector<SharedDemand>& demands(ir::ValueId value) const { return demands_[value]; }
+
+  void Set(int op, Split split);
+
+  struct Cost {
+    double moves = 0;  // Of fetching data from other devices.
+    double rest = 0;   // Of work, and of reducing partial values.
+    double total() const { return moves + rest; }
+  };
+  // All that depends on the splits of `ops`, which must have them.
+  Cost CostAround(std::span<const int> ops) const;
+
+ private:
+  struct Choice {
+    Rule rule;
+    std::optional<Split> split;
+    std::vector<Demand> demands;  // For each access.
+    double work = 0;
+  };
+
+  void Count(ir::ValueId value, const Demand& demand, int change);
+
+  ir::Function& function_;
+  const ir::Mesh& mesh_;
+  std::vector<Choice> choices_;
+  ir::ValueMap<std::vector<SharedDemand>> demands_;
+};
+
+}  // namespace tdsl::transforms

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "transforms/sharding/assignment.h"
+
+namespace tdsl::transforms {
+
+// Where annotations conflict, so that data has to move, tries other splits for whole dimensions at
+// once. Changing one op of an attention block from positions to heads only adds transfers; changing
+// all of them removes most. Every op must have a split. Returns whether any changed.
+bool ResolveConflicts(Assignment& assignment);
+
+}  // namespace tdsl::transforms
