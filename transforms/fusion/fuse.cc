@@ -1,6 +1,6 @@
 // Gathers computes into kernels, from the results backward. An op joins the kernels that read it if
-// they all can compute it; else it joins the first of them and is stored too; else it starts a
-// kernel.
+// they all can compute it. Else it is stored: by the first of them, or by a kernel that reads what
+// it reads, or by one of its own.
 //
 //   m[i] = max(x[i, k] for k)                  fusion row [i] [k] {
 //   y[i, j] = exp(x[i, j] - m[i])       =>       m at (i, k); y at (i, k)
@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -27,6 +28,8 @@ using ir::ValueId;
 
 // The most kernels that compute one value. It bounds the growth of the program.
 constexpr int kMaxCopies = 3;
+// The most readers of a tensor that are tried as siblings. It keeps the search linear.
+constexpr int kMaxSiblings = 8;
 
 // The caller's result buffers are distinct from each other and from the arguments.
 void CopySharedResults(ir::Function& function) {
@@ -43,6 +46,21 @@ void CopySharedResults(ir::Function& function) {
     ir::ComputeBuilder copy(function, function.type(result).shape);
     result = builder.Map(copy, copy.Load(result, copy.space().vars()));
   }
+}
+
+// Where the parallel axes of `space` stand when its read at `indices` is of the element `at`, if
+// the read has each of the axes once.
+std::optional<std::vector<Index>> Matching(const ir::Space& space,
+                                           const std::vector<Index>& indices,
+                                           const std::vector<Index>& at) {
+  std::vector<Index> position;
+  for (int axis = 0; axis < space.size(); ++axis) {
+    const auto found = absl::c_find(indices, space.var(axis));
+    if (found == indices.end() && space.extent(axis) != 1) return std::nullopt;
+    if (axis < space.parallel)
+      position.push_back(found == indices.end() ? 0 : at[found - indices.begin()]);
+  }
+  return position;
 }
 
 class Fuser {
@@ -118,10 +136,30 @@ class Fuser {
     } else if (const auto& first = *readers.begin(); takes(first, true)) {
       groups_[first.first]->Take(op, *first.second, true);
       NoteReads(op, first.first);
-    } else {
+    } else if (!JoinSibling(op, readers.begin()->first)) {
       groups_[step].emplace(function_, op);
       NoteReads(op, step);
     }
+  }
+
+  // Adds `op` to a kernel that reads the same elements of one of its operands, if that runs before
+  // step `needed`.
+  bool JoinSibling(const ir::Op& op, int needed) {
+    const ir::Compute& compute = *op.As<ir::Compute>();
+    for (const ir::Node& node : compute.body.nodes) {
+      const auto* read = node.As<ir::Read>();
+      if (read == nullptr || read->indices.empty()) continue;
+      const std::vector<Reader>& others = readers_[op.operands[read->operand]];
+      for (const auto& [step, at] : others | std::views::reverse | std::views::take(kMaxSiblings)) {
+        if (!at || step >= needed) continue;
+        std::optional<std::vector<Index>> position = Matching(compute.space, read->indices, *at);
+        if (!position || !groups_[step]->CanTake(op, *position, true)) continue;
+        groups_[step]->Take(op, *std::move(position), true);
+        NoteReads(op, step);
+        return true;
+      }
+    }
+    return false;
   }
 
   // `op` has just joined the group at `step`.
