@@ -59,18 +59,18 @@ extern "C" {{
 {types}struct ncclComm;
 
 // One rank's temporaries, communicators and recorded graphs.
-typedef struct {library}_context {library}_context;
+typedef struct {prefix}_context {prefix}_context;
 
-enum {{ {LIBRARY}_RANKS = {ranks} }};
+enum {{ {PREFIX}_RANKS = {ranks} }};
 
 // What the functions return.
 enum {{
-  {LIBRARY}_OK,
-  {LIBRARY}_INVALID_ARGUMENT,
-  {LIBRARY}_CUDA_ERROR,
-  {LIBRARY}_NCCL_ERROR,
-  {LIBRARY}_CUBLAS_ERROR,
-  {LIBRARY}_SYSTEM_ERROR
+  {PREFIX}_OK,
+  {PREFIX}_INVALID_ARGUMENT,
+  {PREFIX}_CUDA_ERROR,
+  {PREFIX}_NCCL_ERROR,
+  {PREFIX}_CUBLAS_ERROR,
+  {PREFIX}_SYSTEM_ERROR
 }};
 
 #pragma GCC visibility push(default)
@@ -135,13 +135,14 @@ std::string LibraryName(std::string_view stem) {
 Api::Api(const ir::Module& module, std::string library, cuda::Names names)
     : mesh_(module.mesh),
       library_(std::move(library)),
-      capitals_(absl::AsciiStrToUpper(library_)),
-      context_(names.Claim(library_ + "_context")) {
+      prefix_(library_.starts_with("tdsl_") ? library_ : "tdsl_" + library_),
+      capitals_(absl::AsciiStrToUpper(prefix_)),
+      context_(names.Claim(prefix_ + "_context")) {
   for (const cuda::Function& function : ContextFunctions()) names.Claim(function.name);
   names.Claim(Runner().name);
   for (const ir::Function& function : module.functions) {
     if (!function.exported) continue;
-    exports_.push_back({&function, names.Claim(absl::StrCat(library_, "_", function.name))});
+    exports_.push_back({&function, names.Claim(absl::StrCat(prefix_, "_", function.name))});
   }
   for (Export& entry : exports_) entry.schedule = names.Claim(entry.function->name + "_schedule");
   for (std::string_view local : {kCallVariable, {"context"}, {"stream"}}) names.Claim(local);
@@ -161,29 +162,29 @@ std::vector<cuda::Function> Api::ContextFunctions() const {
       {{"Creates all ranks in this process. Rank r runs on GPU devices[r], or on GPU r if "
         "`devices` is null."},
        "int",
-       library_ + "_create",
+       prefix_ + "_create",
        {all, {"const int*", "devices"}},
        Returning("tdsl::Create", {program, Name("contexts"), Name("devices")})},
       {{"Waits for their work, and destroys them."},
        "int",
-       library_ + "_destroy",
+       prefix_ + "_destroy",
        {all},
        Returning("tdsl::Destroy", {Name("contexts"), Name(capitals_ + "_RANKS")})},
       {{"Creates one rank on the current GPU. All ranks call it together. `world` is a blocking "
         "ncclComm_t of all ranks, which stays the caller's; it may be null if they never "
         "communicate."},
        "int",
-       library_ + "_create_rank",
+       prefix_ + "_create_rank",
        {{context_ + "**", "context"}, {"int", "rank"}, {"struct ncclComm*", "world"}},
        Returning("tdsl::CreateRank", {program, Name("context"), Name("rank"), Name("world")})},
       {{"Waits for its work, and destroys it. All ranks call it together."},
        "int",
-       library_ + "_destroy_rank",
+       prefix_ + "_destroy_rank",
        {{context_ + "*", "context"}},
        Returning("tdsl::Destroy", {cuda::Unary("&", Name("context")), cuda::Int(1)})},
       {{"Describes this thread's latest failure. The text lasts until its next one."},
        "const char*",
-       library_ + "_last_error",
+       prefix_ + "_last_error",
        {{"void", ""}},
        Returning("tdsl::LastError", {})},
   };
@@ -242,7 +243,8 @@ std::string Api::Header() const {
     function.comments = Document(entry);
     functions.push_back(cuda::PrintPrototype(function));
   }
-  return fmt::format(kHeader, fmt::arg("library", library_), fmt::arg("LIBRARY", capitals_),
+  return fmt::format(kHeader, fmt::arg("library", library_), fmt::arg("prefix", prefix_),
+                     fmt::arg("PREFIX", capitals_),
                      fmt::arg("mesh", cuda::PrintComment(WhereItRuns(mesh_))),
                      fmt::arg("ranks", mesh_.Size()), fmt::arg("types", fmt::join(types, "")),
                      fmt::arg("functions", fmt::join(functions, "\n")));

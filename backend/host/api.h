@@ -50,6 +50,8 @@ class Api {
 
   const ir::Mesh& mesh_;
   std::string library_;
+  // Of every C name. Without its "tdsl_", r.tdsl would define R_OK and timer.tdsl timer_create.
+  std::string prefix_;
   std::string capitals_;
   std::string context_;
   std::vector<Export> exports_;

@@ -3,6 +3,7 @@
 import subprocess
 
 import numpy as np
+import pytest
 
 from command import run, tdsl
 
@@ -33,10 +34,11 @@ APP = """\
 #include "tdsl_math.h"
 
 int main(void) {
-  my_model_context* context;
+  tdsl_my_model_context* context;
   if (tdsl_math_twice(NULL, NULL, NULL, NULL) != TDSL_MATH_INVALID_ARGUMENT) return 1;
-  if (my_model_create_rank(&context, MY_MODEL_RANKS, NULL) != MY_MODEL_INVALID_ARGUMENT) return 2;
-  printf("%s\\n%s\\n", tdsl_math_last_error(), my_model_last_error());
+  int status = tdsl_my_model_create_rank(&context, TDSL_MY_MODEL_RANKS, NULL);
+  if (status != TDSL_MY_MODEL_INVALID_ARGUMENT) return 2;
+  printf("%s\\n%s\\n", tdsl_math_last_error(), tdsl_my_model_last_error());
   return 0;
 }
 """
@@ -50,6 +52,14 @@ def test_names_that_mean_something_in_cpp_stay_names(tmp_path):
     results = run(tmp_path, program, inputs).results
     np.testing.assert_array_equal(results["errno"], (x * x + 1) * 2 - 1)
     np.testing.assert_array_equal(results["kClass"], x * x + 1 > 3)
+
+
+@pytest.mark.parametrize("stem", ["r", "timer"])
+def test_a_file_name_collides_with_no_system_name(tmp_path, stem):
+    """R_OK and timer_create are the C library's."""
+    program = tmp_path / f"{stem}.tdsl"
+    program.write_text("export fn main(x: i32) -> i32 { return x + 1; }")
+    assert run(tmp_path, program, {"x": np.int32(2)}).results["result"] == 3
 
 
 def test_two_libraries_link_into_one_c_program(tmp_path):
