@@ -39,7 +39,10 @@ class Generator:
         for _ in range(steps):
             name = self.random.choice([*self.values][-3:])
             self.random.choice(self.STEPS)(self, name, self.values[name])
-        names = [[*self.values][-1], *self.random.choices([*self.values], k=self.random.randint(0, 2))]
+        names = [
+            [*self.values][-1],
+            *self.random.choices([*self.values], k=self.random.randint(0, 2)),
+        ]
         expected = {f"out{i}": self.values[name] for i, name in enumerate(names)}
         a, b, c = self.random.choice(MESHES)
         text = (
@@ -48,7 +51,9 @@ class Generator:
             + "\n  ".join(self.lines)
             + f"\n  return ({', '.join(names)});\n}}\n"
         )
-        return Program(text, *({k: self.typed(v) for k, v in d.items()} for d in (self.inputs, expected)))
+        return Program(
+            text, *({k: self.typed(v) for k, v in d.items()} for d in (self.inputs, expected))
+        )
 
     def typed(self, value: np.ndarray) -> np.ndarray:
         return np.asarray(value).astype(TYPES[self.type])
@@ -62,7 +67,9 @@ class Generator:
         for axis in self.random.sample("abc", 3):
             if shape and self.random.random() < 0.7:
                 self.random.choice(axes).append(axis)
-        dims = [f"{n}@({', '.join(on)})" if on else str(n) for n, on in zip(shape, axes, strict=True)]
+        dims = [
+            f"{n}@({', '.join(on)})" if on else str(n) for n, on in zip(shape, axes, strict=True)
+        ]
         return f"{self.type}[{', '.join(dims)}]" if shape else self.type
 
     def declare(self, tensors: dict[str, np.ndarray]) -> str:
@@ -86,7 +93,9 @@ class Generator:
     def combine(self, name: str, x: np.ndarray) -> None:
         fitting = [n for n, y in self.values.items() if y.shape == x.shape[x.ndim - y.ndim :]]
         if self.random.random() < 0.5:
-            shape = [self.random.choice([n, n, 1]) for n in x.shape[self.random.randint(0, x.ndim) :]]
+            shape = [
+                self.random.choice([n, n, 1]) for n in x.shape[self.random.randint(0, x.ndim) :]
+            ]
             fitting = [self.new_input(shape)]
         other = self.random.choice(fitting)
         y = self.values[other]
@@ -145,7 +154,9 @@ class Generator:
             return
         other = self.new_input([sizes[letter] for letter in right])
         formula = f"{left},{''.join(right)}->{''.join(kept)}"
-        self.define(f'einsum("{formula}", {name}, {other})', np.einsum(formula, x, self.values[other]))
+        self.define(
+            f'einsum("{formula}", {name}, {other})', np.einsum(formula, x, self.values[other])
+        )
 
     def window(self, name: str, x: np.ndarray) -> None:
         if x.ndim == 0:
@@ -160,7 +171,9 @@ class Generator:
 
         def read(tap: object) -> str:
             moving = f"{stride} * {LETTERS[axis]} + {dilation} * {tap}"
-            return f"{name}[{', '.join(moving if d == axis else LETTERS[d] for d in range(x.ndim))}]"
+            return (
+                f"{name}[{', '.join(moving if d == axis else LETTERS[d] for d in range(x.ndim))}]"
+            )
 
         looped = f"sum({read('t')} for t in 0..{taps})"
         unrolled = " + ".join(map(read, range(taps)))
@@ -177,7 +190,19 @@ class Generator:
     def pin(self, name: str, x: np.ndarray) -> None:
         self.define(name, x, f": {self.sharded(x.shape)}")
 
-    STEPS = (combine, combine, reduce, reduce, transpose, reshape, slice, contract, window, mask, pin)
+    STEPS = (
+        combine,
+        combine,
+        reduce,
+        reduce,
+        transpose,
+        reshape,
+        slice,
+        contract,
+        window,
+        mask,
+        pin,
+    )
 
 
 def generate(seed: int, steps: int = 8) -> Program:

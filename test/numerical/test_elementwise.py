@@ -9,7 +9,9 @@ from ml_dtypes import bfloat16, finfo
 from command import run
 
 FLOATS = {"f16": np.float16, "bf16": bfloat16, "f32": np.float32, "f64": np.float64}
-INTEGERS = {f"{k[0]}{n}": np.dtype(f"{k}{n}").type for k in ("int", "uint") for n in (8, 16, 32, 64)}
+INTEGERS = {
+    f"{k[0]}{n}": np.dtype(f"{k}{n}").type for k in ("int", "uint") for n in (8, 16, 32, 64)
+}
 TYPES = {"bool": np.bool_} | INTEGERS | FLOATS
 
 COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
@@ -35,7 +37,23 @@ def awkward(name):
     if name == "bool":
         return np.array([False, True])
     if name in FLOATS:
-        values = [0.0, -0.0, 0.3, -0.5, 1, -1, 1.5, 2.5, -7, 200, -300, 5e9, np.inf, -np.inf, np.nan]
+        values = [
+            0.0,
+            -0.0,
+            0.3,
+            -0.5,
+            1,
+            -1,
+            1.5,
+            2.5,
+            -7,
+            200,
+            -300,
+            5e9,
+            np.inf,
+            -np.inf,
+            np.nan,
+        ]
         return np.array(values).astype(FLOATS[name])
     limits = np.iinfo(INTEGERS[name])
     values = {limits.min, limits.max, limits.max - 1, *[0, 1, 2, 7, 9, 100, -1, -4, -9]}
@@ -47,7 +65,9 @@ def check(tmp_path, device, name, inputs, cases, ulps=0):
     (size,) = {value.size for value in inputs.values()}
     type_names = {np.dtype(dtype): written for written, dtype in TYPES.items()}
     parameters = ", ".join(f"{key}: {name}[{size}]" for key in inputs)
-    results = ", ".join(f"r{i}: {type_names[v.dtype]}[{size}]" for i, v in enumerate(cases.values()))
+    results = ", ".join(
+        f"r{i}: {type_names[v.dtype]}[{size}]" for i, v in enumerate(cases.values())
+    )
     text = f"export fn main({parameters}) -> ({results}) {{ return ({', '.join(cases)}); }}"
     got = run(tmp_path, text, inputs, device=device).results
     for i, (expression, want) in enumerate(cases.items()):
@@ -70,7 +90,10 @@ def test_functions(tmp_path, device, name):
     functions += ["logical_not", "logical_and", "logical_or"] if name == "bool" else ON_NUMBERS
     cases = {}
     for function in functions:
-        arity, in_numpy = NOT_IN_NUMPY.get(function) or (getattr(np, function).nin, getattr(np, function))
+        arity, in_numpy = NOT_IN_NUMPY.get(function) or (
+            getattr(np, function).nin,
+            getattr(np, function),
+        )
         wide = [x.astype(np.float64) if name in FLOATS else x for x in (a, b)]
         value = in_numpy(*wide[:arity])
         value = value if value.dtype == bool else value.astype(a.dtype)

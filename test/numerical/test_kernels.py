@@ -22,7 +22,9 @@ export fn main(x: T[R, C]) -> (p: T[R, C], spread: T[K], at: i64[K], low: T[K], 
 
 def check_statistics(tmp_path, shape, axis, name, dtype, tolerance):
     x = (rng.standard_normal(shape) + 3).astype(dtype)
-    constants = f"const T = {name}, R = {shape[0]}, C = {shape[1]}, K = {shape[1 - axis]}, AXIS = {axis};"
+    constants = (
+        f"const T = {name}, R = {shape[0]}, C = {shape[1]}, K = {shape[1 - axis]}, AXIS = {axis};"
+    )
     outcome = run(tmp_path, STATISTICS + constants, {"x": x})
     assert outcome.stats.items() <= explain(tmp_path / "case.tdsl").items()
     got = outcome.results
@@ -45,7 +47,9 @@ def test_reductions(tmp_path, shape, axis):
     check_statistics(tmp_path, shape, axis, "f32", np.float32, 2e-5)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((33, 24), 1), ((2, 5120), 1), ((300, 136), 0)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((33, 24), 1), ((2, 5120), 1), ((300, 136), 0)], ids=str
+)
 def test_reductions_of_narrow_floats(tmp_path, shape, axis):
     check_statistics(tmp_path, shape, axis, "bf16", bfloat16, 2**-8)
 
@@ -63,7 +67,9 @@ def test_reductions_over_axes_that_are_apart(tmp_path):
 @pytest.mark.parametrize("shape", [(1, 1), (3, 5), (7, 16), (33, 67)], ids=str)
 def test_broadcasts_on_any_size(tmp_path, shape):
     rows, columns = shape
-    x, down, across = (rng.integers(-9, 9, s).astype(np.float16) for s in (shape, (rows, 1), columns))
+    x, down, across = (
+        rng.integers(-9, 9, s).astype(np.float16) for s in (shape, (rows, 1), columns)
+    )
     text = f"""export fn main(x: f16[{rows}, {columns}], down: f16[{rows}, 1], across: f16[{columns}])
       -> f16[{rows}, {columns}] {{ return x * down + across; }}"""
     outcome = run(tmp_path, text, {"x": x, "down": down, "across": across})
@@ -73,7 +79,11 @@ def test_broadcasts_on_any_size(tmp_path, shape):
 
 @pytest.mark.parametrize(
     ("shape", "name", "dtype"),
-    [((2, 72, 136), "f16", np.float16), ((3, 67, 130), "f32", np.float32), ((1, 16, 96), "i8", np.int8)],
+    [
+        ((2, 72, 136), "f16", np.float16),
+        ((3, 67, 130), "f32", np.float32),
+        ((1, 16, 96), "i8", np.int8),
+    ],
     ids=str,
 )
 def test_tiled_transposes(tmp_path, shape, name, dtype):

@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 import pytest
-from random_programs import generate
 
 from command import explain, run, tdsl
+from random_programs import generate
 
 COUNTED = ["launches", "collectives", "bytes_sent", "temp_bytes"]
 
@@ -17,7 +17,9 @@ def seeds(usual: str) -> range:
 
 def assert_right(program, results):
     for name, value in program.expected.items():
-        np.testing.assert_array_equal(results[name], value, f"{name} of\n{program.text}", strict=True)
+        np.testing.assert_array_equal(
+            results[name], value, f"{name} of\n{program.text}", strict=True
+        )
 
 
 @pytest.mark.parametrize("seed", seeds("0:200"))
@@ -37,4 +39,6 @@ def test_generated_code_in_the_emulator(tmp_path, seed):
     explained = explain(tmp_path / "case.tdsl")
     # Reads that fill no box, such as part of a reshaped tensor, are explained by the box around them.
     assert outcome.stats["dram_bytes"] <= explained["dram_bytes"]
-    assert {f: outcome.stats[f] for f in COUNTED} == {f: explained[f] for f in COUNTED}, program.text
+    assert {f: outcome.stats[f] for f in COUNTED} == {f: explained[f] for f in COUNTED}, (
+        program.text
+    )
