@@ -6,28 +6,17 @@
 #include <utility>
 
 #include "backend/describe.h"
-#include "backend/memory/staging.h"
+#include "driver/explain_exchange.h"
 #include "driver/explain_footprint.h"
-#include "runtime/host/exchange_plan.h"
 
 namespace tdsl::driver {
 namespace {
 
-constexpr int64_t Cost::*kFigures[] = {&Cost::launches, &Cost::collectives, &Cost::bytes_sent,
-                                       &Cost::dram_bytes, &Cost::dram_floor_bytes};
+constexpr int64_t Cost::* kFigures[] = {&Cost::launches, &Cost::collectives, &Cost::bytes_sent,
+                                        &Cost::dram_bytes, &Cost::dram_floor_bytes};
 
 void KeepLargest(Cost& largest, const Cost& cost) {
   for (auto figure : kFigures) largest.*figure = std::max(largest.*figure, cost.*figure);
-}
-
-int64_t Launches(std::span<const StridedCopy> copies) {
-  return (std::ssize(copies) + kCopiesPerLaunch - 1) / kCopiesPerLaunch;
-}
-
-int64_t Bytes(std::span<const StridedCopy> copies) {
-  int64_t bytes = 0;
-  for (const StridedCopy& copy : copies) bytes += copy.Bytes();
-  return bytes;
 }
 
 void CollectAxes(const ir::Box& box, ir::MeshAxes& axes) {
@@ -40,12 +29,7 @@ void CollectAxes(const ir::Box& box, ir::MeshAxes& axes) {
 // What is known of a step before a device is chosen.
 struct Prepared {
   std::vector<Access> accesses;
-  // Of an exchange: each group's boxes, by the group's first device.
-  struct Boxes {
-    std::vector<tdsl::Box> have;
-    std::vector<tdsl::Box> need;
-  };
-  std::map<ir::Device, Boxes> groups;
+  std::map<ir::Device, ExchangeGroup> groups;  // Of an exchange, by their first devices.
 };
 
 class Counter {
@@ -146,46 +130,20 @@ class Counter {
             .bytes_sent = backend::RingBytes(mesh_, *op.As<ir::Collective>(), bytes)};
   }
 
-  const Prepared::Boxes& GroupOf(const ir::Exchange& exchange, Prepared& prepared,
-                                 ir::Device device) const {
-    for (int axis : exchange.group) device[axis] = 0;
-    const auto [group, is_new] = prepared.groups.try_emplace(device);
-    Prepared::Boxes& boxes = group->second;
-    if (!is_new) return boxes;
-    mesh_.ForEachInGroup(exchange.group, device, [&](const ir::Device& member) {
-      boxes.have.push_back(backend::OnDevice(exchange.have, member));
-      boxes.need.push_back(backend::OnDevice(exchange.need, member));
-    });
-    return boxes;
-  }
-
   Cost OfExchange(const ir::Op& op, Prepared& prepared, const ir::Device& device) {
     const ir::Exchange& exchange = *op.As<ir::Exchange>();
-    const Prepared::Boxes& group = GroupOf(exchange, prepared, device);
-    const int self = static_cast<int>(mesh_.Position(exchange.group).Evaluate(device));
     const ir::ValueId source = op.operands[0];
-    const ExchangePlan plan =
-        PlanExchange(group.have, group.need, self, ir::SizeOf(function_.type(source).dtype));
-
-    Footprint packed;
-    const auto read_for = [&](int peer, bool by_kernel) {
-      std::optional<tdsl::Box> piece = Piece(group.have[self], group.need[peer]);
-      if (!piece) return;
-      for (size_t dim = 0; dim < piece->size(); ++dim) {
-        (*piece)[dim].begin -= group.have[self][dim].begin;
-      }
-      if (by_kernel) packed.Add(source, *piece);
-      if (Footprint* input = InputBehind(source)) input->Add(source, *piece);
-    };
-    Cost cost{.launches = Launches(plan.pack) + Launches(plan.unpack),
-              .collectives = !plan.sends.empty() || !plan.receives.empty()};
-    read_for(self, true);
-    for (const Transfer& send : plan.sends) {
-      cost.bytes_sent += send.bytes;
-      read_for(send.peer, send.address.buffer == Address::kStaging);
+    const int element_bytes = ir::SizeOf(function_.type(source).dtype);
+    ir::Device first = device;
+    for (int axis : exchange.group) first[axis] = 0;
+    ExchangeGroup& group =
+        prepared.groups.try_emplace(first, mesh_, exchange, first, element_bytes).first->second;
+    const ExchangeGroup::Work& work =
+        group.WorkOf(static_cast<int>(mesh_.Position(exchange.group).Evaluate(device)));
+    if (Footprint* input = InputBehind(source)) {
+      for (const tdsl::Box& read : work.reads) input->Add(source, read);
     }
-    cost.dram_bytes = packed.Bytes(function_, device) + Bytes(plan.pack) + 2 * Bytes(plan.unpack);
-    return cost;
+    return work.cost;
   }
 
   const ir::Mesh& mesh_;

@@ -100,3 +100,16 @@ export fn small_operand(x: f32[4096, 1024], bias: f32[1024@m]) -> f32[4096, 1024
 def test_conflicts_are_settled_over_the_whole_function(tmp_path, entry, bytes_sent):
     (tmp_path / "case.tdsl").write_text(ATTENTION)
     assert explain(tmp_path / "case.tdsl", "--entry", entry)["bytes_sent"] == bytes_sent
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted", "elements_sent"),
+    [
+        ("1000@a, 999@b", "999@(a, b), 1000", 8 * 8),  # A block, to the few that share its columns.
+        ("40001@(a, b), 40003", "40003@(a, b), 40001", 3 * 40000),  # Three rows, to everyone.
+    ],
+)
+def test_an_exchange_is_explained_on_the_largest_mesh(tmp_path, given, wanted, elements_sent):
+    (tmp_path / "case.tdsl").write_text(f"""mesh a = 128, b = 128;
+    export fn main(x: f32[{given}]) -> f32[{wanted}] {{ return transpose(x, [1, 0]); }}""")
+    assert explain(tmp_path / "case.tdsl")["bytes_sent"] == 4 * elements_sent
