@@ -145,12 +145,15 @@ Api::Api(const ir::Module& module, std::string library, cuda::Names names)
     exports_.push_back({&function, names.Claim(absl::StrCat(prefix_, "_", function.name))});
   }
   for (Export& entry : exports_) entry.schedule = names.Claim(entry.function->name + "_schedule");
-  for (std::string_view local : {kCallVariable, {"context"}, {"stream"}}) names.Claim(local);
+  names.Claim(kCallVariable);
   for (Export& entry : exports_) {
     entry.names = names;
+    // Only the C function has these parameters, so the schedule's temporaries may take the names.
+    cuda::Names parameters = names;
+    for (std::string_view name : {"context", "stream"}) parameters.Claim(name);
     const ir::Function& function = *entry.function;
     for (size_t i = 0; i < function.inputs.size() + function.outputs.size(); ++i) {
-      entry.tensors.push_back(entry.names.Claim(PortAt(function, i).name));
+      entry.tensors.push_back(entry.names.Claim(parameters.Claim(PortAt(function, i).name)));
     }
   }
 }
