@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -16,15 +17,20 @@ namespace tdsl::ir {
 // A position in Body::nodes.
 using NodeId = int;
 
-// One element of an operand.
+// One element of an operand. Where a guard is negative it touches no memory, and its value means
+// nothing: a `where` has to discard it. Everywhere else the indices are within bounds.
 struct Read {
   int operand;
   std::vector<Index> indices;
+  std::vector<Index> guards;
+
+  // Whether it has no guards, and no subscript that depends on data.
+  bool IsPlain() const;
 
   bool operator==(const Read&) const = default;
   template <typename H>
   friend H AbslHashValue(H state, const Read& read) {
-    return H::combine(std::move(state), read.operand, read.indices);
+    return H::combine(std::move(state), read.operand, read.indices, read.guards);
   }
 };
 
@@ -41,7 +47,7 @@ struct Apply {
 
 struct Node {
   DType dtype;
-  // An Index gives the expression's value, as an i32 or an i64.
+  // An Index gives the expression's value as an i32 or an i64, or as a bool whether it is >= 0.
   std::variant<Scalar, Index, Read, Apply> what;
 
   template <typename T>
@@ -50,6 +56,14 @@ struct Node {
   }
   // The application, if it is of `op`.
   const Apply* AsApply(ScalarOp op) const;
+
+  // Its own expression, or a read's subscripts and guards.
+  void ForEachIndex(absl::FunctionRef<void(const Index&)> visit) const;
+  void ChangeIndices(absl::FunctionRef<void(Index&)> change);
+  // The nodes that it uses: as arguments, or in its indices.
+  void ForEachInput(absl::FunctionRef<void(NodeId)> visit) const;
+  // Makes it use node `ids[n]` for each node `n`, and puts its axes at `position` if that is given.
+  void Renumber(std::span<const NodeId> ids, std::optional<std::span<const Index>> position = {});
 
   bool operator==(const Node&) const = default;
   template <typename H>
@@ -76,6 +90,11 @@ class BodyBuilder {
   NodeId Number(DType dtype, double value);  // Converted to `dtype`.
   NodeId Position(DType dtype, Index index) { return Add({dtype, std::move(index)}); }
   NodeId Cast(NodeId value, DType dtype) { return Add({dtype, Apply{ScalarOp::kCast, {value}}}); }
+  // Whether all of `guards` are >= 0.
+  NodeId Satisfied(std::span<const Index> guards);
+  // An integer node, as an index. To tell a subscript that is outside [0, size) from one that is
+  // inside, clamp it into [-1, size].
+  Index Clamped(NodeId value, Range range) const;
   // For an op whose type follows from its arguments.
   NodeId Call(ScalarOp op, absl::InlinedVector<NodeId, 3> args);
 

@@ -1,5 +1,11 @@
 #include "ir/builder.h"
 
+#include <iterator>
+
+#include "absl/algorithm/container.h"
+#include "ir/bounds.h"
+#include "ir/regions.h"
+
 namespace tdsl::ir {
 
 ComputeBuilder::ComputeBuilder(const Function& function, const Shape& parallel)
@@ -17,10 +23,21 @@ Index ComputeBuilder::AddReducedAxis(Dim dim, std::string name) {
   return space_.var(space_.size() - 1);
 }
 
-NodeId ComputeBuilder::Load(ValueId value, std::vector<Index> indices) {
+NodeId ComputeBuilder::Load(ValueId value, std::vector<Index> indices, std::vector<Index> guards) {
   const auto [entry, is_new] = operand_numbers_.try_emplace(value, operands_.size());
   if (is_new) operands_.push_back(value);
-  return Add({function_.type(value).dtype, Read{entry->second, std::move(indices)}});
+  return Add(
+      {function_.type(value).dtype, Read{entry->second, std::move(indices), std::move(guards)}});
+}
+
+NodeId ComputeBuilder::LoadOr(ValueId value, std::vector<Index> indices, NodeId otherwise,
+                              std::vector<Index> guards) {
+  const TensorType& type = function_.type(value);
+  if (type.MaxElements() == 0) return otherwise;
+  absl::c_move(GuardsFor(indices, type.shape, space_), std::back_inserter(guards));
+  const NodeId inside = Satisfied(guards);
+  return Call(ScalarOp::kWhere,
+              {inside, Load(value, std::move(indices), std::move(guards)), otherwise});
 }
 
 std::vector<NodeId> ComputeBuilder::Inline(const Op& op, std::span<const Index> position,
@@ -29,25 +46,23 @@ std::vector<NodeId> ComputeBuilder::Inline(const Op& op, std::span<const Index> 
   std::vector<NodeId> copies;
   copies.reserve(body.nodes.size());
   for (Node node : body.nodes) {
-    if (const Read* element = node.As<Read>()) {
-      copies.push_back(
-          read(op.operands[element->operand], SubstituteAxes(element->indices, position)));
-      continue;
-    }
-    if (auto* index = std::get_if<Index>(&node.what)) *index = index->SubstituteAxes(position);
-    if (auto* apply = std::get_if<Apply>(&node.what)) {
-      for (NodeId& arg : apply->args) arg = copies[arg];
-    }
-    copies.push_back(Add(std::move(node)));
+    node.Renumber(copies, position);
+    auto* element = std::get_if<Read>(&node.what);
+    const ValueId operand = element != nullptr ? op.operands[element->operand] : ValueId{};
+    copies.push_back(element != nullptr ? read(operand, std::move(*element))
+                                        : Add(std::move(node)));
   }
   std::vector<NodeId> yields;
+  yields.reserve(body.yields.size());
   for (NodeId yield : body.yields) yields.push_back(copies[yield]);
   return yields;
 }
 
-std::vector<NodeId> ComputeBuilder::Inline(const Op& op, std::span<const Index> position) {
-  return Inline(op, position, [&](ValueId value, std::vector<Index> indices) {
-    return Load(value, std::move(indices));
+std::vector<NodeId> ComputeBuilder::Inline(const Op& op, std::span<const Index> position,
+                                           const std::vector<Index>& guards) {
+  return Inline(op, position, [&](ValueId value, Read read) {
+    read.guards.insert(read.guards.end(), guards.begin(), guards.end());
+    return Load(value, std::move(read.indices), std::move(read.guards));
   });
 }
 
@@ -79,6 +94,7 @@ std::vector<ValueId> Builder::Add(Op op, std::vector<TensorType> types) {
   op.origin = origin_;
   op.results.clear();
   for (TensorType& type : types) op.results.push_back(function_.AddValue({std::move(type)}));
+  if (IsControl(op)) UpdateCaptures(op);
   return function_.body.ops.emplace_back(std::move(op)).results;
 }
 
@@ -100,6 +116,21 @@ std::vector<ValueId> Builder::Reduce(const ComputeBuilder& compute, Reducer redu
                      compute.space().ParallelShape()});
   }
   return Add(compute.Build(yields, reducer), std::move(types));
+}
+
+ValueId Builder::Update(const ComputeBuilder& compute, NodeId value, NodeId target) {
+  Op op = compute.Build({{value, target}});
+  op.As<Compute>()->role = Compute::Role::kUpdate;
+  TensorType type = function_.type(*BaseOf(op));
+  return Add(std::move(op), std::move(type));
+}
+
+void Builder::Check(const ComputeBuilder& compute, NodeId holds, NodeId first, NodeId second,
+                    std::string message) {
+  Op op = compute.Build({{holds, first, second}});
+  op.As<Compute>()->role = Compute::Role::kCheck;
+  op.As<Compute>()->message = std::move(message);
+  Add(std::move(op), TensorType{DType::kBool, compute.space().ParallelShape()});
 }
 
 ValueId Builder::Convert(ValueId value, DType dtype, ScalarOp op) {

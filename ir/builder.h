@@ -23,19 +23,24 @@ class ComputeBuilder : public BodyBuilder {
   Index AddReducedAxis(Dim dim, std::string name = "");
   const Space& space() const { return space_; }
 
-  NodeId Load(ValueId value, std::vector<Index> indices);
+  NodeId Load(ValueId value, std::vector<Index> indices, std::vector<Index> guards = {});
+  // `otherwise` outside the tensor, and where one of `guards` is negative.
+  NodeId LoadOr(ValueId value, std::vector<Index> indices, NodeId otherwise,
+                std::vector<Index> guards = {});
 
-  using Reader = absl::FunctionRef<NodeId(ValueId, std::vector<Index>)>;
+  // Gives the element that a read of a value takes. Read::operand means nothing to it.
+  using Reader = absl::FunctionRef<NodeId(ValueId, Read)>;
 
   // Copies the body of the compute `op` with its axes at `position`, and returns its yields.
-  // `read` supplies the elements that it reads.
+  // `read` supplies the elements that it reads. Or else they are loaded, under `guards` too.
   std::vector<NodeId> Inline(const Op& op, std::span<const Index> position, Reader read);
-  std::vector<NodeId> Inline(const Op& op, std::span<const Index> position);
+  std::vector<NodeId> Inline(const Op& op, std::span<const Index> position,
+                             const std::vector<Index>& guards = {});
 
   // An op with no results yet. Its operands are the values that the yields depend on, each once.
   Op Build(std::span<const NodeId> yields, std::optional<Reducer> reducer = std::nullopt) const;
 
-  // Gives the compute `op` this space and these yields. It keeps its results, reducer and origin.
+  // Gives the compute `op` this space and these yields. It keeps all else.
   void Rebuild(Op& op, std::span<const NodeId> yields) const;
 
  private:
@@ -53,7 +58,7 @@ class Builder {
   Function& function() const { return function_; }
   void set_origin(Origin origin) { origin_ = std::move(origin); }
 
-  // Gives `op` the current origin and new results.
+  // Gives `op` the current origin and new results. A loop or a branch needs only its own operands.
   std::vector<ValueId> Add(Op op, std::vector<TensorType> types);
   ValueId Add(Op op, TensorType type);
 
@@ -61,6 +66,11 @@ class Builder {
   // The results have the types in `dtypes`, or else the yields'.
   std::vector<ValueId> Reduce(const ComputeBuilder& compute, Reducer reducer,
                               std::span<const NodeId> yields, std::span<const DType> dtypes = {});
+
+  // `target` is a read of the base. See Compute::Role for both.
+  ValueId Update(const ComputeBuilder& compute, NodeId value, NodeId target);
+  void Check(const ComputeBuilder& compute, NodeId holds, NodeId first, NodeId second,
+             std::string message);
 
   // A function of one argument, on each element.
   ValueId Convert(ValueId value, DType dtype, ScalarOp op = ScalarOp::kCast);

@@ -149,7 +149,7 @@ bool HasTerms(const Index& sum, const Index& part) {
 
 Index::Index(Var var)
     : terms_{{1, std::make_shared<Atom>(
-                     Atom{Kind::kVar, var, {}, {0, std::max<int64_t>(var.bound - 1, 0)}})}} {}
+                     Atom{Kind::kVar, var, {}, {var.low, std::max(var.bound - 1, var.low)}})}} {}
 
 Index::Index(const Term& term) {
   if (term.coefficient != 0) terms_.push_back(term);
@@ -232,19 +232,24 @@ Index Index::SubstituteAxes(std::span<const Index> axes) const {
       [&](const Var& var) { return var.kind == Var::Kind::kAxis ? axes[var.id] : Index(var); });
 }
 
-int64_t Index::Evaluate(std::span<const int64_t> device, std::span<const int64_t> axes) const {
+int64_t Index::Evaluate(absl::FunctionRef<int64_t(const Var&)> value_of) const {
   int64_t sum = constant_;
   for (const auto& [coefficient, atom] : terms_) {
-    const Var& var = atom->var;
-    int64_t value = atom->kind == Kind::kVar
-                        ? (var.kind == Var::Kind::kAxis ? axes : device)[var.id]
-                        : atom->args[0].Evaluate(device, axes);
+    int64_t value =
+        atom->kind == Kind::kVar ? value_of(atom->var) : atom->args[0].Evaluate(value_of);
     for (int i = 1; i < atom->args.size(); ++i) {
-      value = Combine(atom->kind, value, atom->args[i].Evaluate(device, axes));
+      value = Combine(atom->kind, value, atom->args[i].Evaluate(value_of));
     }
     sum = Plus(sum, Times(value, coefficient));
   }
   return sum;
+}
+
+int64_t Index::Evaluate(std::span<const int64_t> device, std::span<const int64_t> axes) const {
+  return Evaluate([&](const Var& var) {
+    if (var.kind == Var::Kind::kAxis) return axes[var.id];
+    return var.kind == Var::Kind::kDevice ? device[var.id] : var.bound - 1;
+  });
 }
 
 size_t Index::Hash() const {

@@ -12,15 +12,18 @@
 
 namespace tdsl::ir {
 
-// An integer in [0, bound). It carries its bound, so that simplification needs no context.
+// An integer in [low, bound). It carries its range, so that simplification needs no context.
 struct Var {
   enum class Kind : uint8_t {
     kAxis,    // The position along axis `id` of the enclosing iteration space.
     kDevice,  // This device's coordinate along mesh axis `id`.
+    kSymbol,  // Module::symbols[id]: a run-time size, or a loop's counter.
+    kNode,    // The integer that node `id` of the enclosing body gives, clamped into the range.
   };
   Kind kind;
   int id;
   int64_t bound;
+  int64_t low = 0;  // Only a node's may be another number.
 
   auto operator<=>(const Var&) const = default;
 };
@@ -75,6 +78,8 @@ class Index {
   Index Substitute(absl::FunctionRef<Index(const Var&)> replace) const;
   Index SubstituteAxes(std::span<const Index> axes) const;
 
+  int64_t Evaluate(absl::FunctionRef<int64_t(const Var&)> value_of) const;
+  // Symbols and nodes stand at their highest values.
   int64_t Evaluate(std::span<const int64_t> device, std::span<const int64_t> axes = {}) const;
 
   friend Index operator+(const Index& a, const Index& b);

@@ -10,7 +10,8 @@ namespace {
 // The read behind `id`, which may be widened on the way.
 std::optional<NodeId> ReadBehind(const Body& body, NodeId id) {
   if (const Apply* cast = body.nodes[id].AsApply(ScalarOp::kCast)) id = cast->args[0];
-  return body.nodes[id].As<Read>() != nullptr ? std::optional(id) : std::nullopt;
+  const auto* read = body.nodes[id].As<Read>();
+  return read != nullptr && read->IsPlain() ? std::optional(id) : std::nullopt;
 }
 
 bool UsesAxis(const Node& read, int axis) {
@@ -71,7 +72,8 @@ std::optional<MatrixView> View(const Function& function, const Space& space,
 std::optional<Contraction> AsContraction(const Function& function, const Op& op) {
   const Compute* compute = op.As<Compute>();
   if (compute == nullptr || compute->reducer != Reducer::kSum) return std::nullopt;
-  const auto& [space, body, reducer, allow_tf32] = *compute;
+  const Space& space = compute->space;
+  const Body& body = compute->body;
   const Node& yield = body.nodes[body.yields[0]];
   const Apply* product = yield.AsApply(ScalarOp::kMultiply);
   if (product == nullptr) return std::nullopt;

@@ -62,6 +62,7 @@ bool OnEveryDevice(std::initializer_list<Index> over,
                    absl::FunctionRef<bool(const Device&)> holds) {
   Mesh used;
   for (const Index& index : over) {
+    if (index.Uses(Var::Kind::kSymbol) || index.Uses(Var::Kind::kNode)) return false;
     index.ForEachVar([&](const Var& var) {
       if (var.kind != Var::Kind::kDevice) return;
       if (var.id >= used.axes.size()) used.axes.resize(var.id + 1, {.size = 1});

@@ -44,7 +44,8 @@ struct Mesh {
 void CollectMeshAxes(const Index& index, MeshAxes& axes);
 
 // Whether `holds` is true of every device. Only coordinates that appear in `over` are varied, so
-// the time does not grow with the rest of the mesh.
+// the time does not grow with the rest of the mesh. It is false if `over` depends on more than the
+// device.
 bool OnEveryDevice(std::initializer_list<Index> over, absl::FunctionRef<bool(const Device&)> holds);
 
 }  // namespace tdsl::ir

@@ -23,6 +23,15 @@ struct Port {
   std::string name;
   TensorType type;
   Sharding sharding;
+  // Of the result for an `inout` argument: which input it is. Both have one name, type and buffer.
+  std::optional<int> updates;
+};
+
+// An integer that is known only at run time, and is the same on every device outside `manual`
+// functions: a size that the caller gives, a loop's counter, or what a Define gives.
+struct Symbol {
+  std::string name;  // The user's, if any. Not unique.
+  int64_t bound;     // It is in [0, bound).
 };
 
 struct Function {
@@ -31,6 +40,7 @@ struct Function {
   bool exported = false;
   std::vector<Port> inputs;  // An entry point has a port for each parameter and result.
   std::vector<Port> outputs;
+  std::vector<int> sizes;  // The symbols that the caller of an entry point gives.
 
   std::vector<Value> values;  // Passes leave behind entries that no op defines any more.
   std::vector<ValueId> parameters;
@@ -52,6 +62,13 @@ struct Module {
   // Before partitioning a value is a whole tensor; after it, what one device holds.
   bool partitioned = false;
   std::vector<Function> functions;  // Callees come before their callers.
+  std::vector<Symbol> symbols;
+
+  Var AddSymbol(Symbol symbol) {
+    symbols.push_back(std::move(symbol));
+    return SymbolVar(static_cast<int>(symbols.size()) - 1);
+  }
+  Var SymbolVar(int id) const { return {Var::Kind::kSymbol, id, symbols[id].bound}; }
 };
 
 // Something for each value of a function.

@@ -25,6 +25,23 @@ Shape Space::ParallelShape() const {
   return shape;
 }
 
+const Compute* AsCompute(const Op& op, Compute::Role role) {
+  const auto* compute = op.As<Compute>();
+  return compute != nullptr && compute->role == role ? compute : nullptr;
+}
+
+std::optional<ValueId> BaseOf(const Op& op) {
+  if (op.As<Scatter>()) return op.operands[0];
+  if (op.As<Fusion>()) return BaseOf(op.regions[0].ops.back());
+  const Compute* update = AsCompute(op, Compute::Role::kUpdate);
+  return update != nullptr ? std::optional(op.operands[update->target().operand]) : std::nullopt;
+}
+
+std::string_view Name(Fft::Kind kind) {
+  constexpr std::array kNames = {"forward", "inverse", "real", "inverse_real"};
+  return kNames[static_cast<int>(kind)];
+}
+
 std::string_view Name(Collective::Kind kind) {
   constexpr std::array kNames = {"all_reduce", "all_gather", "reduce_scatter", "all_to_all"};
   return kNames[static_cast<int>(kind)];

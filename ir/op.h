@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -41,17 +42,45 @@ struct Space {
   bool operator==(const Space&) const = default;
 };
 
-// results[parallel axes] = reducer over the reduced axes of the body's yields.
-//
-// Without a reducer there are no reduced axes and one yield. With one, there is a yield and a
-// result for each element of its tuple. It accumulates in the yields' types, and each total is then
-// cast to the type of its result. Every read is within bounds.
+// The user's own reducer, of tuples of n scalars. Its body reads the left tuple as operands
+// 0 to n - 1 and the right one as n to 2n - 1, with no subscripts, and has n yields.
+struct Combiner {
+  Body body;
+  std::vector<Scalar> identity;  // A scan has none.
+
+  bool operator==(const Combiner&) const = default;
+};
+
+// Runs a scalar body at each point of a space.
 struct Compute {
+  enum class Role : uint8_t {
+    // results[parallel axes] = reducer over the reduced axes of the body's yields.
+    //
+    // Without a reducer there are no reduced axes and one yield. With one, there is a yield and a
+    // result for each element of its tuple. It accumulates in the yields' types, and each total is
+    // then cast to the type of its result.
+    kDefine,
+    // Yields a value and a read, the target. The result is the target's operand, the base, with
+    // each
+    // value written at its target where the guards allow. No two points have the same target. Each
+    // subscript of the target is `offset` or `offset + step * axis`, with no axis in `offset`, a
+    // constant `step`, and each axis in one subscript. Every read sees the base as it was.
+    kUpdate,
+    // Yields a bool and two i64. Where the bool is false the call fails with `message`, in which
+    // {0} and {1} stand for the numbers. The ops after it may still run, so they must be safe by
+    // themselves. The result is a bool for each point, which nothing uses.
+    kCheck,
+  };
+
   Space space;
   Body body;
-  std::optional<Reducer> reducer;
+  std::optional<Reducer> reducer;  // Only to define.
   bool allow_tf32 = false;
+  Role role = Role::kDefine;
+  std::string message;
+  Combiner combiner;  // For Reducer::kCustom. It is associative and commutative.
 
+  const Read& target() const { return *body.nodes[body.yields[1]].As<Read>(); }
   bool operator==(const Compute&) const = default;
 };
 
@@ -71,9 +100,107 @@ struct Reshard {
   bool operator==(const Reshard&) const = default;
 };
 
+// Operands: a base, positions [K] of type i32 or i64, and updates, whose shape is the base's with K
+// along `axis`. The result is the base with each slice of the updates combined into the slice at
+// its position, or with no reducer written there, the last one winning. A position that is outside
+// the base is skipped.
+struct Scatter {
+  int axis;
+  std::optional<Reducer> reducer;  // Sum, prod, max or min.
+
+  bool operator==(const Scatter&) const = default;
+};
+
+// The inclusive running totals along `axis`. It has an operand and a result, all of one shape, for
+// each element of the reducer's tuple. The reducer need only be associative.
+struct Scan {
+  int axis;
+  Reducer reducer;
+  Combiner combiner;
+
+  bool operator==(const Scan&) const = default;
+};
+
+// Gives the operand sorted along `axis`, and the i64 position that each element came from. It is
+// stable, NaN is above all numbers, and -0 equals 0. Results that are shorter than the operand
+// along `axis` hold the first elements.
+struct Sort {
+  int axis;
+  bool descending = false;
+
+  bool operator==(const Sort&) const = default;
+};
+
+// The discrete Fourier transform over the last `rank` dimensions, 1 to 3. None is normalized.
+struct Fft {
+  enum class Kind : uint8_t {
+    kForward,
+    kInverse,
+    kReal,         // Real [..., n] to complex [..., n / 2 + 1].
+    kInverseReal,  // The reverse; the result's shape gives n.
+  };
+  Kind kind;
+  int rank;
+
+  bool operator==(const Fft&) const = default;
+};
+
+// A function of the user's own, in CUDA. It sees its operands whole, or inside a `manual` function
+// as their shards along the manual axes.
+struct Extern {
+  std::string name;
+  std::shared_ptr<const SourceFile> source;  // The file that defines it.
+
+  bool operator==(const Extern&) const = default;
+};
+
+// Gives `symbol` the value of the operand, an i32 or i64 scalar within the symbol's range, for the
+// rest of the block. It has no result, and no other op defines that symbol.
+struct Define {
+  Var symbol;
+
+  bool operator==(const Define&) const = default;
+};
+
+// The operand at `position`, which uses only the counters of loops and the sizes of the entry
+// point. All have the result's type. It moves no data.
+struct Pick {
+  Index position;
+
+  bool operator==(const Pick&) const = default;
+};
+
+// Runs its region again and again. The region's arguments start as the op's first operands, one for
+// each result, and then become the region's results. The op's results are their last values.
+struct Loop {
+  // It counts from 0 to `trips` - 1. Without a counter the loop runs while the first of the carried
+  // values, a bool scalar, is true.
+  std::optional<Var> counter;
+  Index trips;
+
+  bool operator==(const Loop&) const = default;
+};
+
+// Gives the results of its first region if its first operand, a bool scalar, is true, and else of
+// its second.
+struct Branch {
+  bool operator==(const Branch&) const = default;
+};
+
+// The border of a `manual` function, only before partitioning. Entering, the result is this
+// device's shard of the operand along `axes`. Leaving, the operand is. Between the two, values
+// differ from device to device along `axes`, and may meet in collectives and exchanges over them.
+struct Manual {
+  bool enters;
+  MeshAxes axes;
+  Sharding sharding;  // It names only those axes.
+
+  bool operator==(const Manual&) const = default;
+};
+
 // One NCCL call among the n devices along `group`, numbered by Mesh::Position. Shapes are equal
-// within a group. Reductions are sum, prod, max or min on a type that NCCL has, and never max or
-// min on floats.
+// within a group. Reductions are sum, prod, max or min. Once partitioned, their type is one that
+// NCCL has, and they are never max or min on floats.
 struct Collective {
   enum class Kind : uint8_t {
     kAllReduce,      // [...] to [...]
@@ -101,7 +228,7 @@ struct Exchange {
 };
 
 // One launch. Its region holds computes, which use its operands directly, and means what running
-// them in order means. A fusion's results are its region's.
+// them in order means. A fusion's results are its region's. Only the last may be an update.
 struct Fusion {
   enum class Skeleton : uint8_t {
     kPointwise,  // No reduction.
@@ -129,10 +256,14 @@ struct Op;
 struct Block {
   std::vector<Op> ops;
   std::vector<ValueId> results;
+  std::vector<ValueId> arguments;  // Of a loop's region.
 };
 
 struct Op {
-  std::variant<Compute, Reshape, Call, Reshard, Collective, Exchange, Fusion> kind;
+  std::variant<Compute, Reshape, Call, Reshard, Scatter, Scan, Sort, Fft, Extern, Define, Pick,
+               Loop, Branch, Manual, Collective, Exchange, Fusion>
+      kind;
+  // The regions of a loop or a branch use values from outside directly. Those come last here.
   std::vector<ValueId> operands;
   std::vector<ValueId> results;
   Origin origin;
@@ -148,6 +279,12 @@ struct Op {
   }
 };
 
+// The compute of `op` if it has this role.
+const Compute* AsCompute(const Op& op, Compute::Role role = Compute::Role::kDefine);
+// The operand that an update or a scatter writes into.
+std::optional<ValueId> BaseOf(const Op& op);
+
+std::string_view Name(Fft::Kind kind);
 std::string_view Name(Collective::Kind kind);
 std::string_view Name(Fusion::Skeleton skeleton);
 

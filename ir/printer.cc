@@ -250,6 +250,9 @@ class FunctionPrinter {
     WriteBody(compute.body, op, axes, indent);
   }
 
+  template <typename Kind>
+  void WriteKind(const Kind&, const Op&) {}
+
   void WriteKind(const Reshape& /*unused*/, const Op& op, const std::string& /*indent*/) {
     Write("reshape {}", Uses(op.operands));
     WriteResultTypes(op);

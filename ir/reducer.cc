@@ -20,6 +20,7 @@ constexpr auto kRows = std::to_array<Row>({
     {"argmax", 2, {"value", "position"}},
     {"argmin", 2, {"value", "position"}},
     {"moments", 3, {"count", "mean", "squares"}},
+    {"custom", 0},
 });
 
 }  // namespace
@@ -28,7 +29,7 @@ std::string_view Name(Reducer reducer) { return kRows[static_cast<int>(reducer)]
 int Arity(Reducer reducer) { return kRows[static_cast<int>(reducer)].arity; }
 
 std::string_view MemberName(Reducer reducer, int element) {
-  return kRows[static_cast<int>(reducer)].members[element];
+  return reducer == Reducer::kCustom ? "" : kRows[static_cast<int>(reducer)].members[element];
 }
 
 std::optional<Reducer> ReducerNamed(std::string_view name) {

@@ -18,12 +18,13 @@ enum class Reducer : uint8_t {
   kArgMin,
   // (count, mean, sum of squared deviations from the mean), all of one float type. Identity: zeros.
   kMoments,
+  kCustom,  // The op's Combiner says how, and of how many scalars.
 };
 
 std::string_view Name(Reducer reducer);
 std::optional<Reducer> ReducerNamed(std::string_view name);
 
-// How many scalars are in its tuple.
+// How many scalars are in its tuple; 0 for kCustom.
 int Arity(Reducer reducer);
 // What one of them is, such as "position". Empty if it is the only one.
 std::string_view MemberName(Reducer reducer, int element);

@@ -19,8 +19,10 @@ bool IsCall(const Atom& atom) {
 
 std::string AtomText(const Atom& atom, const Mesh& mesh, std::span<const std::string> axes) {
   if (atom.kind == Atom::Kind::kVar) {
-    return atom.var.kind == Var::Kind::kAxis ? NameText(axes[atom.var.id])
-                                             : "$" + NameText(mesh.axes[atom.var.id].name);
+    const auto& [kind, id, bound, low] = atom.var;
+    if (kind == Var::Kind::kSymbol) return fmt::format("?{}", id);
+    if (kind == Var::Kind::kNode) return fmt::format("clamp(t{}, {}, {})", id, low, bound - 1);
+    return kind == Var::Kind::kAxis ? NameText(axes[id]) : "$" + NameText(mesh.axes[id].name);
   }
   std::vector<std::string> args;
   for (const Index& arg : atom.args) {

@@ -11,7 +11,7 @@
 
 namespace tdsl::ir {
 
-// After partitioning an extent may depend on the device; `extent.bound()` is its static bound.
+// An extent may depend on symbols and on the device; `extent.bound()` is its static bound.
 struct Dim {
   Index extent;
   std::string name;  // The user's name for the size, if any. No part of the dimension's identity.

@@ -17,8 +17,9 @@ bool WithinBudget(const std::vector<ir::Index>& indices) {
 
 void SubstituteReads(const ir::Function& function, ir::Op& op, ElementSupplier element) {
   ir::ComputeBuilder builder(function, op.As<ir::Compute>()->space);
-  const std::vector<ir::NodeId> yields = builder.Inline(
-      op, builder.space().vars(), [&](ir::ValueId value, std::vector<ir::Index> indices) {
+  const std::vector<ir::NodeId> yields =
+      builder.Inline(op, builder.space().vars(), [&](ir::ValueId value, ir::Read read) {
+        std::vector<ir::Index>& indices = read.indices;
         const std::optional<ir::NodeId> supplied = element(builder, value, indices);
         return supplied ? *supplied : builder.Load(value, std::move(indices));
       });

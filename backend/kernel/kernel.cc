@@ -14,7 +14,9 @@ namespace {
 
 // What the op does, when nothing that the user wrote names it.
 std::string_view Verb(const ir::Op& op) {
-  const auto& [space, body, reducer, allow_tf32] = *op.As<ir::Compute>();
+  const ir::Compute& compute = *op.As<ir::Compute>();
+  const ir::Body& body = compute.body;
+  const std::optional<ir::Reducer> reducer = compute.reducer;
   if (reducer) return Name(*reducer);
   const auto* apply = body.nodes[body.yields[0]].As<ir::Apply>();
   if (apply != nullptr) return Info(apply->op).name;

@@ -67,7 +67,8 @@ class Flattener {
 
   void AddOp(const ir::Op& op, const std::vector<Index>& position) {
     std::vector<NodeId> yields = builder_.Inline(
-        op, position, [&](ValueId value, const auto& indices) { return Element(value, indices); });
+        op, position,
+        [&](ValueId value, const ir::Read& read) { return Element(value, read.indices); });
     if (const std::optional<ir::Reducer> reducer = op.As<ir::Compute>()->reducer) {
       plan_.reductions.push_back({*reducer});
       const int operand = -static_cast<int>(plan_.reductions.size());

@@ -149,7 +149,10 @@ class Frame {
     });
   }
 
-  Results Run(const Fusion& /*unused*/, const Op& /*op*/) const { ABSL_UNREACHABLE(); }
+  template <typename Kind>
+  Results Run(const Kind& /*unused*/, const Op& /*op*/) const {
+    ABSL_UNREACHABLE();
+  }
 
   using GroupRunner = absl::FunctionRef<absl::StatusOr<std::vector<Tensor>>(
       std::span<const Tensor* const>, std::span<const Device>)>;
@@ -189,7 +192,7 @@ absl::Status CheckInputs(const Function& entry, std::span<const Tensor> inputs) 
                                                   entry.name, entry.inputs.size(), inputs.size()));
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto& [name, type, sharding] = entry.inputs[i];
+    const auto& [name, type, sharding, updates] = entry.inputs[i];
     if (inputs[i].dtype() == type.dtype && inputs[i].shape() == Extents(type.shape)) continue;
     return absl::InvalidArgumentError(fmt::format("'{}' has type {}, not {}{}", name,
                                                   Describe(type), Name(inputs[i].dtype()),

@@ -128,7 +128,10 @@ absl::Status CheckPosition(const Checker& checker, const Compute& compute,
 }  // namespace
 
 absl::Status CheckCompute(const Checker& checker, const Function& function, const Op& op) {
-  const auto& [space, body, reducer, allow_tf32] = *op.As<Compute>();
+  const Compute& compute = *op.As<Compute>();
+  const Space& space = compute.space;
+  const Body& body = compute.body;
+  const std::optional<Reducer> reducer = compute.reducer;
   ABSL_RETURN_IF_ERROR(checker.CheckSpace(space));
   TDSL_REQUIRE(reducer || space.parallel == space.size(), "reduced axes need a reducer");
   for (size_t id = 0; id < body.nodes.size(); ++id) {
@@ -164,9 +167,9 @@ absl::Status CheckFusion(const Checker& checker, const Function& function, const
   }
   ABSL_RETURN_IF_ERROR(checker.CheckSpace(space));
   TDSL_REQUIRE(positions.size() == ops.size(), "each compute of a fusion needs a position");
-  const bool reduces = space.parallel < space.size() || absl::c_any_of(ops, [](const Op& inner) {
-                         return inner.As<Compute>()->reducer.has_value();
-                       });
+  const bool reduces =
+      space.parallel < space.size() ||
+      absl::c_any_of(ops, [](const Op& inner) { return inner.As<Compute>()->reducer.has_value(); });
   TDSL_REQUIRE(skeleton != Fusion::Skeleton::kPointwise || !reduces,
                "a pointwise fusion has no reduction");
   for (size_t i = 0; i < ops.size(); ++i) {

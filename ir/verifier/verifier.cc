@@ -128,9 +128,13 @@ class FunctionChecker {
 
   template <typename Kind>
   absl::Status Check(const Kind& kind, const Op& op) const {
-    TDSL_REQUIRE(op.operands.size() == 1 && op.results.size() == 1,
-                 "this op has one operand and one result");
-    return CheckKind(checker_, kind, function_.type(op.operands[0]), function_.type(op.results[0]));
+    if constexpr (requires(TensorType t) { CheckKind(checker_, kind, t, t); }) {
+      TDSL_REQUIRE(op.operands.size() == 1 && op.results.size() == 1,
+                   "this op has one operand and one result");
+      return CheckKind(checker_, kind, function_.type(op.operands[0]),
+                       function_.type(op.results[0]));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status CheckAgainst(const Function& callee, std::string_view what,
@@ -150,7 +154,7 @@ class FunctionChecker {
                  values.size(), ports.size());
     absl::flat_hash_set<std::string_view> names;
     for (size_t i = 0; i < ports.size(); ++i) {
-      const auto& [name, type, sharding] = ports[i];
+      const auto& [name, type, sharding, updates] = ports[i];
       const std::string port = fmt::format("{} '{}'", what, name);
       TDSL_REQUIRE(names.insert(name).second, "two {}s are called '{}'", what, name);
       ABSL_RETURN_IF_ERROR(checker_.CheckType(type));

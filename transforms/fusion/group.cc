@@ -84,7 +84,9 @@ bool Group::CanReduce(const ir::Op& op, const std::vector<Index>& at) const {
 // Such as a table of sines that is broadcast over a batch. What does not vary along the last axis
 // is computed once for many elements, and is cheap enough.
 bool Group::WouldRepeatCostlyWork(const ir::Op& op, const std::vector<Index>& at) const {
-  const auto& [space, body, reducer, allow_tf32] = *op.As<ir::Compute>();
+  const ir::Compute& compute = *op.As<ir::Compute>();
+  const ir::Space& space = compute.space;
+  const ir::Body& body = compute.body;
   const int64_t points = MaxPoints(space_, 0, space_.size());
   return points >= kSmallKernel && points / 2 >= MaxPoints(space, 0, space.size()) &&
          absl::c_any_of(body.nodes, IsCostly) &&
@@ -104,7 +106,10 @@ bool Group::CanTake(const ir::Op& op, const std::vector<Index>& at, bool stored)
 }
 
 void Group::Take(const ir::Op& op, std::vector<Index> at, bool stored) {
-  const auto& [space, body, reducer, allow_tf32] = *op.As<ir::Compute>();
+  const ir::Compute& compute = *op.As<ir::Compute>();
+  const ir::Space& space = compute.space;
+  const ir::Body& body = compute.body;
+  const std::optional<ir::Reducer> reducer = compute.reducer;
   if (reducer) {
     const std::vector<int> rest = *AxesBeside(space, at);
     auto next = rest.begin();

@@ -95,13 +95,13 @@ class Layout {
   const ir::Read& ReadAt(ir::NodeId id) const { return *compute_.body.nodes[id].As<ir::Read>(); }
 
   bool IsAdjacent(ir::NodeId id, int axis) const {
-    const auto& [operand, indices] = ReadAt(id);
+    const auto& [operand, indices, guards] = ReadAt(id);
     return StrideAlong(function_.type(op_.operands[operand]).Offset(indices), axis) == Index(1);
   }
 
   ir::NodeId Load(ir::ComputeBuilder& builder, ir::NodeId id,
                   const std::vector<Index>& point) const {
-    const auto& [operand, indices] = ReadAt(id);
+    const auto& [operand, indices, guards] = ReadAt(id);
     return builder.Load(op_.operands[operand], SubstituteAxes(indices, point));
   }
 

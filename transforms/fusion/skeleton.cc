@@ -13,7 +13,10 @@ int64_t MaxPoints(const ir::Space& space, int begin, int end) {
 }
 
 Skeleton SkeletonFor(const ir::Function& function, const ir::Op& op) {
-  const auto& [space, body, reducer, allow_tf32] = *op.As<ir::Compute>();
+  const ir::Compute& compute = *op.As<ir::Compute>();
+  const ir::Space& space = compute.space;
+  const ir::Body& body = compute.body;
+  const std::optional<ir::Reducer> reducer = compute.reducer;
   if (!reducer) return Skeleton::kPointwise;
   if (AsMatmul(function, op)) return Skeleton::kMatmul;
 

@@ -172,7 +172,8 @@ class Partitioner {
     const std::vector<Region> needs = RegionsRead(whole_, RuleFor(whole_, op), points);
     auto need = needs.begin();
     ir::ComputeBuilder body(local_, std::move(space));
-    const auto yields = body.Inline(op, position, [&](ValueId value, std::vector<Index> indices) {
+    const auto yields = body.Inline(op, position, [&](ValueId value, ir::Read read) {
+      std::vector<Index>& indices = read.indices;
       const Held held = takes_shares ? states_[value].copies[0] : Fetch(value, *need++);
       for (int d = 0; d < indices.size(); ++d) {
         indices[d] = FloorDiv(indices[d] - held.region.box[d].begin, held.region.box[d].step);

@@ -64,7 +64,9 @@ bool IsLinear(const ir::Body& body, Reducer reducer) {
 
 // Whether each device can run `op` on the shares that it holds, as they lie.
 bool ReadsOwnShares(const ir::Function& function, const ir::Op& op, const ir::MeshAxes& partial) {
-  const auto& [space, body, reducer, allow_tf32] = *op.As<ir::Compute>();
+  const ir::Compute& compute = *op.As<ir::Compute>();
+  const ir::Space& space = compute.space;
+  const ir::Body& body = compute.body;
   for (const ir::Axis& axis : space.axes) {
     if (absl::c_find_first_of(axis.split, partial) != axis.split.end()) return false;
   }

@@ -38,7 +38,9 @@ void ReplaceBySplat(Rewriter& rewriter, ValueId value, ir::Scalar element) {
 }
 
 void FoldEmptyCompute(Rewriter& rewriter, const ir::Op& op) {
-  const auto& [space, body, reducer, allow_tf32] = *op.As<ir::Compute>();
+  const ir::Compute& compute = *op.As<ir::Compute>();
+  const ir::Body& body = compute.body;
+  const std::optional<ir::Reducer> reducer = compute.reducer;
   for (int i = 0; i < op.results.size(); ++i) {
     const ir::DType accumulator = body.nodes[body.yields[i]].dtype;
     const ir::Scalar identity = reducer ? Identity(*reducer, i, accumulator) : ir::Scalar();
