@@ -251,7 +251,7 @@ class FunctionPrinter {
   }
 
   template <typename Kind>
-  void WriteKind(const Kind&, const Op&) {}
+  void WriteKind(const Kind&, const Op&, const std::string&) {}
 
   void WriteKind(const Reshape& /*unused*/, const Op& op, const std::string& /*indent*/) {
     Write("reshape {}", Uses(op.operands));
