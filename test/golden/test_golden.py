@@ -29,6 +29,11 @@ def own_files(folder: Path) -> dict[str, str]:
     return {path.name: path.read_text() for path in folder.glob("[!.]*") if path.is_file()}
 
 
+def communicates(program: Path) -> bool:
+    entries = re.findall(r"export fn (\w+)", program.read_text())
+    return any(explain(program, "--entry", entry)["collectives"] for entry in entries)
+
+
 def call(*command: object, **options) -> str:
     done = subprocess.run(
         [*map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
@@ -78,7 +83,7 @@ def test_builds_with_nvcc_and_nccl(tmp_path, program):
 
     (library,) = folder.glob("build/*.so")
     needs_nccl = "libnccl.so" in call(os.environ["READELF"], "--dynamic", library)
-    assert needs_nccl == (explain(program)["collectives"] > 0)
+    assert needs_nccl == communicates(program)
     if program in ONE_PASS_PROGRAMS:
         (kernels,) = folder.glob(f"build/**/{program.stem}.cu.o")
         for architecture in ARCHITECTURES:
