@@ -41,6 +41,7 @@ std::vector<NodeId> ComputeBuilder::Inline(const Op& op, std::span<const Index> 
     copies.push_back(Add(std::move(node)));
   }
   std::vector<NodeId> yields;
+  yields.reserve(body.yields.size());
   for (NodeId yield : body.yields) yields.push_back(copies[yield]);
   return yields;
 }
@@ -95,6 +96,7 @@ std::vector<ValueId> Builder::Reduce(const ComputeBuilder& compute, Reducer redu
                                      std::span<const NodeId> yields,
                                      std::span<const DType> dtypes) {
   std::vector<TensorType> types;
+  types.reserve(yields.size());
   for (int i = 0; i < yields.size(); ++i) {
     types.push_back({dtypes.empty() ? compute.node(yields[i]).dtype : dtypes[i],
                      compute.space().ParallelShape()});

@@ -13,8 +13,14 @@ ruff check --quiet
 ruff format --check --quiet
 sources '*.py' ':!:test' | xargs -0 --no-run-if-empty mypy --strict
 
-# Device code is checked where it is built on the emulator's headers.
 toolchain=$PWD/.pixi/envs/default
-sources '*.cc' '*.cu' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build \
-  --extra-arg="--gcc-toolchain=$toolchain" \
-  --extra-arg="--sysroot=$toolchain/x86_64-conda-linux-gnu/sysroot"
+tidy=(clang-tidy --quiet --extra-arg="--gcc-toolchain=$toolchain"
+  --extra-arg="--sysroot=$toolchain/x86_64-conda-linux-gnu/sysroot")
+sources '*.cc' '*.cu' | xargs -0 -n 1 -P "$(nproc)" "${tidy[@]}" -p build
+
+# The device helpers are templates, so they are checked through generated code, on the emulator's
+# headers. Its mesh is a static vector.
+cuda=$toolchain/targets/x86_64-linux/include
+"${tidy[@]}" --checks=-bugprone-throwing-static-initialization test/golden/*/*.cu -- \
+  -x c++ -std=c++20 -I. -Iruntime/emulator/include \
+  -isystem "$cuda" -isystem "$cuda/cccl" -isystem "$toolchain/include"

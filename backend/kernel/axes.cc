@@ -15,6 +15,7 @@ using ir::Index;
 
 std::vector<Index*> IndicesOf(Plan& plan) {
   std::vector<Index*> all;
+  all.reserve(plan.space.size() + plan.stores.size() + plan.steps.size());
   for (ir::Axis& axis : plan.space.axes) all.push_back(&axis.dim.extent);
   for (Plan::Store& store : plan.stores) all.push_back(&store.access.address);
   for (Plan::Step& step : plan.steps) {

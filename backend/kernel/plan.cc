@@ -36,12 +36,14 @@ class Flattener {
 
     // Whatever refers to a node goes through Finish, which renumbers them.
     std::vector<NodeId*> references;
+    references.reserve(names_.size() + plan_.stores.size() + plan_.reductions.size());
     for (auto& [id, name] : names_) references.push_back(&id);
     for (Plan::Store& store : plan_.stores) references.push_back(&store.value);
     for (Plan::Reduction& reduction : plan_.reductions) {
       for (NodeId& input : reduction.inputs) references.push_back(&input);
     }
     std::vector<NodeId> roots;
+    roots.reserve(references.size());
     for (const NodeId* reference : references) roots.push_back(*reference);
     const ir::Body body = builder_.Finish(roots);
     for (int i = 0; i < references.size(); ++i) *references[i] = body.yields[i];
@@ -168,6 +170,7 @@ Plan PlanKernel(const ir::Function& function, const ir::Op& fusion) {
 
 std::string Fingerprint(const Plan& plan, const ir::Mesh& mesh) {
   std::vector<std::string> axes;
+  axes.reserve(plan.space.size());
   for (int axis = 0; axis < plan.space.size(); ++axis) axes.push_back(fmt::format("i{}", axis));
   const auto spell = [&](const Index& index) { return Print(index, mesh, axes); };
 

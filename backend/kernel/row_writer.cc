@@ -154,6 +154,7 @@ class Rows : public Writer {
 
     Add(cuda::Blank());
     std::vector<Expr> running;
+    running.reserve(pass.reductions.size());
     for (int i : pass.reductions)
       running.push_back(DeclareRunning(i, TotalType(plan(), plan().reductions[i])));
     if (start_.empty()) start_ = scope().Claim("start");

@@ -116,7 +116,7 @@ Expr Scope::SpellAs(const Index& index, ir::DType dtype) {
 }
 
 Expr Scope::Pointer(const Plan::Access& access) {
-  const Expr base = cuda::Name(tensors_[access.tensor]);
+  Expr base = cuda::Name(tensors_[access.tensor]);
   if (access.address == 0) return base;
   // x + a + b, not x + (a + b).
   std::vector<Expr> terms;

@@ -147,7 +147,7 @@ void Writer::DeclareTotal(int reduction, Expr value) {
 
 Expr Writer::Operand(NodeId id, bool of_inner) {
   const Plan::Step& step = plan_.steps[id];
-  const Expr value = Value(id);
+  Expr value = Value(id);
   if (IsTrivial(step, value)) return value;
   const bool is_invariant = loop_ && of_inner && !step.inner;
   const bool is_long = cuda::Print(value).size() > kLongOperand;
@@ -170,7 +170,7 @@ Expr Writer::Spell(const Plan::Step& step, bool has_lanes) {
     return has_lanes ? LoadLanes(*load) : scope_.Element({load->tensor, Here(load->address)});
   }
   if (const auto* total = step.As<Plan::Total>()) {
-    const Expr name = cuda::Name(totals_[total->reduction]);
+    Expr name = cuda::Name(totals_[total->reduction]);
     const std::string_view member =
         MemberName(plan_.reductions[total->reduction].reducer, total->element);
     if (member.empty()) return name;

@@ -80,8 +80,8 @@ struct Value {
 
   Value() = default;
   template <typename T>
-  requires std::constructible_from<Kind, T> Value(T value)
-      : kind(std::move(value)) {}  // NOLINT(google-explicit-constructor)
+    requires std::constructible_from<Kind, T>
+  Value(T value) : kind(std::move(value)) {}  // NOLINT(google-explicit-constructor)
 
   template <typename T>
   const T* As() const {

@@ -124,7 +124,7 @@ class Converter {
 
   // The rules for parameters, fields and members each have some of a Field's parts.
   template <typename Rule>
-  requires requires(Rule rule) { rule.name(), rule.type(); }
+    requires requires(Rule rule) { rule.name(), rule.type(); }
   Field Convert(Rule* rule) {
     Field field{rule->name() ? Convert(rule->name()) : Identifier{"", Span(rule)},
                 Optional<Type>(rule->type())};

@@ -164,9 +164,9 @@ absl::Status CheckFusion(const Checker& checker, const Function& function, const
   }
   ABSL_RETURN_IF_ERROR(checker.CheckSpace(space));
   TDSL_REQUIRE(positions.size() == ops.size(), "each compute of a fusion needs a position");
-  const bool reduces = space.parallel < space.size() || absl::c_any_of(ops, [](const Op& inner) {
-                         return inner.As<Compute>()->reducer.has_value();
-                       });
+  const bool reduces =
+      space.parallel < space.size() ||
+      absl::c_any_of(ops, [](const Op& inner) { return inner.As<Compute>()->reducer.has_value(); });
   TDSL_REQUIRE(skeleton != Fusion::Skeleton::kPointwise || !reduces,
                "a pointwise fusion has no reduction");
   for (size_t i = 0; i < ops.size(); ++i) {

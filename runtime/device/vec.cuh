@@ -33,7 +33,7 @@ constexpr int kLanes = (VecTraits<Ts>::kLanes | ...);
 template <typename T>
 __device__ __forceinline__ const Element<T>& lane(const T& value, [[maybe_unused]] int i) {
   if constexpr (kLanes<T> == 0) {
-    return value;
+    return value;  // NOLINT(bugprone-return-const-ref-from-parameter): callers pass variables.
   } else {
     return value.lanes[i];
   }

@@ -62,7 +62,7 @@ Sample RandomSample(std::mt19937& random, int depth) {
 }
 
 TEST(IndexTest, SimplifiedFormsKeepTheirValuesRangesAndDivisors) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int trial = 0; trial < 3000; ++trial) {
     const Sample sample = RandomSample(random, 1 + trial % 4);
     const Range range = sample.index.range();
@@ -124,7 +124,7 @@ TEST(BoxTest, SplitsNestOnlyIfTheirShardsDo) {
 TEST(BoxTest, ReachHoldsEveryValueWithinTheTensor) {
   const Mesh mesh{{{"d", 4}}};
   const Box points = {Shard(kBounds[0], {0}, mesh), {0, kBounds[1]}, {0, kBounds[2]}};
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
   for (int trial = 0; trial < 1000; ++trial) {
     Index index = RandomSample(random, 1 + trial % 3).index;
     index = index - index.range().low;

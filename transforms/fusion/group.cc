@@ -12,7 +12,6 @@ namespace tdsl::transforms {
 namespace {
 
 using ir::Index;
-using ir::ScalarOp;
 using ir::ValueId;
 using Skeleton = ir::Fusion::Skeleton;
 
@@ -39,6 +38,7 @@ Group::Group(const ir::Function& function, const ir::Op& root) : function_(&func
   }
   const ir::Space& space = root.As<ir::Compute>()->space;
   std::vector<Index> at;
+  at.reserve(space.parallel);
   for (int axis = 0; axis < space.parallel; ++axis) at.push_back(AddAxis(space.axes[axis], at));
   Take(root, std::move(at), true);
 }

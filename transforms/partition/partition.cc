@@ -183,6 +183,7 @@ class Partitioner {
     ir::Op local_op = op;
     body.Rebuild(local_op, yields);
     std::vector<ir::TensorType> types;
+    types.reserve(op.results.size());
     for (int i = 0; i < op.results.size(); ++i) {
       types.push_back(
           {sharding.partial.empty() ? whole_.type(op.results[i]).dtype : PartialType(whole_, op, i),

@@ -35,7 +35,8 @@ bool OneExtendsTheOther(const ir::MeshAxes& a, const ir::MeshAxes& b) {
 double Overlap(const Demand::Run& need, const Demand::Run& have) {
   const int64_t span = std::min(need.begin + need.count * need.step, have.begin + have.count) -
                        std::max(need.begin, have.begin);
-  return static_cast<double>((std::max<int64_t>(span, 0) + need.step - 1) / need.step);
+  const int64_t count = (std::max<int64_t>(span, 0) + need.step - 1) / need.step;
+  return static_cast<double>(count);
 }
 
 double Elements(const std::vector<Demand::Run>& runs) {

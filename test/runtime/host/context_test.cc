@@ -38,14 +38,14 @@ TEST(Context, RefusesMissingAndSharedDevices) {
 
 TEST(Context, LeavesNothingBehindWhenOneRankFails) {
   emulator::Reset({.devices = 2});
-  const Program program = {
-      .mesh = {{2}},
-      .arena_bytes = 512,
-      .groups = {{0}},
-      .connect = Connect,
-      .start_blas = [](Context& context) {
-        return context.rank == 1 ? Status{Status::kCublasError, "no room"} : StartBlas(context);
-      }};
+  const Program program = {.mesh = {{2}},
+                           .arena_bytes = 512,
+                           .groups = {{0}},
+                           .connect = Connect,
+                           .start_blas = [](Context& context) {
+                             return context.rank == 1 ? Status{Status::kCublasError, "no room"}
+                                                      : StartBlas(context);
+                           }};
   std::array<Context*, 2> contexts;
   EXPECT_THAT(CreateContexts(program, nullptr, contexts.data()),
               FailsWith(Status::kCublasError, "rank 1: no room"));

@@ -92,13 +92,8 @@ TEST(Exchange, CopiesWordsOfEveryWidth) {
 
 TEST(Exchange, HandlesUnevenAndEmptyShardsAndSteps) {
   ExpectExchange<int8_t>(
-      4,
-      [](const Coordinates& at) {
-        return Box{Shard(5, 2, at[0]), {0, 3001}};
-      },
-      [](const Coordinates& at) {
-        return Box{{0, 3, 2}, {at[0], at[0] == 2 ? 0 : 999, 3}};
-      });
+      4, [](const Coordinates& at) { return Box{Shard(5, 2, at[0]), {0, 3001}}; },
+      [](const Coordinates& at) { return Box{{0, 3, 2}, {at[0], at[0] == 2 ? 0 : 999, 3}}; });
 }
 
 TEST(Exchange, PacksAPieceOnceForAllWhoNeedIt) {

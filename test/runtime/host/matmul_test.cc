@@ -30,10 +30,7 @@ TEST(Matmul, TakesEveryLayoutAtAnyAlignment) {
     const Matrices a = stack(0, data + 1, kM, kK, kM * kK);
     const Matrices b = stack(1, data + 30, kK, kN, 0);
     const Matrices c = stack(2, out, kM, kN, kM * kN);
-    ASSERT_THAT(Issue(ranks[0],
-                      [&](Call& call) {
-                        Matmul(call, {kBatch, kM, kN, kK}, a, b, c);
-                      }),
+    ASSERT_THAT(Issue(ranks[0], [&](Call& call) { Matmul(call, {kBatch, kM, kN, kK}, a, b, c); }),
                 IsOk());
 
     std::vector<float> expected(size_t{kBatch} * kM * kN);
