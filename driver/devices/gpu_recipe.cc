@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "backend/host/build_file.h"
 #include "backend/host/runtime_files.h"
 #include "driver/devices/toolchain.h"
@@ -22,6 +24,45 @@ using Files = std::vector<backend::GeneratedFile>;
 
 // PyTorch's wheel has no libnccl.so beside it.
 constexpr std::string_view kNcclLibrary = "libnccl.so.2";
+
+constexpr std::string_view kBlockReduce = "cub/block/block_reduce.cuh";
+
+// CUB takes longer to parse than all the rest, and only one of nvcc's three passes makes code from
+// it. This goes in front of its header. The kernels come out the same.
+constexpr std::string_view kBlockReduceForDevicePass = R"(#pragma once
+#include <cub/version.cuh>
+#if CUB_VERSION / 100 != 3000  // The macro below is private to this release.
+#include_next <cub/block/block_reduce.cuh>
+#elif defined(__CUDA_ARCH__)
+// The host would have to know of these constants if they were __device__ variables.
+#undef _CCCL_GLOBAL_CONSTANT
+#define _CCCL_GLOBAL_CONSTANT inline constexpr
+#include_next <cub/block/block_reduce.cuh>
+#else
+namespace cub {
+template <typename T, int Threads>
+struct BlockReduce {
+  struct TempStorage {};
+  __device__ explicit BlockReduce(TempStorage&);
+  template <typename Combine>
+  __device__ T Reduce(T, Combine);
+};
+}
+#endif
+)";
+
+// Its other headers need the real BlockReduce in every pass.
+bool NeedsOnlyBlockReduceOfCub(const Files& files) {
+  std::set<std::string_view> headers;
+  for (const backend::GeneratedFile& file : files) {
+    for (std::string_view line : absl::StrSplit(file.text, '\n')) {
+      if (absl::ConsumePrefix(&line, "#include <") && line.starts_with("cub/")) {
+        headers.insert(line.substr(0, line.find('>')));
+      }
+    }
+  }
+  return headers == std::set{kBlockReduce};
+}
 
 bool Holds(const Files& files, std::string_view path) {
   return std::ranges::find(files, path, &backend::GeneratedFile::path) != files.end();
@@ -93,28 +134,23 @@ class RecipeWriter {
   }
 
   Recipe Object(Files files, const std::string& source) const {
+    if (NeedsOnlyBlockReduceOfCub(files)) {
+      files.push_back({std::string(kBlockReduce), std::string(kBlockReduceForDevicePass)});
+    }
     std::string product = source + ".o";
     std::ranges::replace(product, '/', '-');
     Recipe recipe = {.files = std::move(files),
                      .product = product,
                      .reads = {tools_.nvcc, tools_.host_compiler}};
-    // The host's optimizer has little to gain: a repeated call only replays a graph.
-    Command& nvcc =
-        recipe.command = {tools_.nvcc,
-                          "-ccbin",
-                          tools_.host_compiler,
-                          "-std=c++20",
-                          "-DNDEBUG",
-                          "-O1",
-                          "-Xcompiler=-fPIC,-fvisibility=hidden,-fvisibility-inlines-hidden",
-                          "-I.",
-                          "-c",
-                          source,
-                          "-o",
-                          product};
+    Command& nvcc = recipe.command = {tools_.nvcc, "-ccbin", tools_.host_compiler, "-std=c++20"};
+    nvcc.emplace_back("-Xcompiler=-fPIC,-fvisibility=hidden,-fvisibility-inlines-hidden,-pipe");
+    nvcc.insert(nvcc.end(), {"-DNDEBUG", "-I.", "-c", source, "-o", product});
     if (source.ends_with(".cu")) {
-      nvcc.emplace_back(backend::kKernelFlag);
+      // Kernels are always optimized. A schedule need not be: a repeated call replays a graph.
+      nvcc.insert(nvcc.end(), {std::string(backend::kKernelFlag), "--threads=2"});
       nvcc.push_back(fmt::format("-gencode={}", Targets(options_.arch)));
+    } else {
+      nvcc.emplace_back("-O1");
     }
     if (tools_.nccl_root) {
       nvcc.insert(nvcc.end(), {"-I", *tools_.nccl_root / "include"});

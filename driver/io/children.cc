@@ -34,8 +34,9 @@ using Message = std::array<char, 4096>;
 }
 
 absl::Status Outcome(int child, int outcome, const Message& message) {
-  if (WIFSIGNALED(outcome))
+  if (WIFSIGNALED(outcome)) {
     return Error("process {} died: {}", child, strsignal(WTERMSIG(outcome)));
+  }
   if (WEXITSTATUS(outcome) == EXIT_SUCCESS) return absl::OkStatus();
   if (message[0] != '\0') return Error("{}", message.data());
   return Error("process {} ended with status {}", child, WEXITSTATUS(outcome));

@@ -1,12 +1,11 @@
 // The bodies of a generated library's C functions. `Handle` is its opaque name for a Context.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 
 #include "runtime/host/call.h"
-#include "runtime/host/context.h"
+#include "runtime/host/program.h"
 #include "runtime/host/status.h"
 
 namespace tdsl {
@@ -35,9 +34,9 @@ template <typename Handle, typename... Elements>
 int Run(Handle* context, cudaStream_t stream, void (*schedule)(Call&, Elements*...),
         Elements*... tensors) {
   const std::array<const void*, sizeof...(Elements)> pointers = {tensors...};
+  const auto issue = [&](Call& call) { schedule(call, tensors...); };
   return Report(Enqueue(reinterpret_cast<Context*>(context), stream,
-                        reinterpret_cast<const void*>(schedule), pointers,
-                        [&](Call& call) { schedule(call, tensors...); }));
+                        reinterpret_cast<const void*>(schedule), pointers, Schedule(issue)));
 }
 
 }  // namespace tdsl

@@ -8,6 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/host/context.h"
+#include "runtime/host/graph_cache.h"
+
 namespace tdsl {
 namespace {
 
@@ -41,13 +44,12 @@ Status FindFault(std::vector<Argument> arguments) {
   return {};
 }
 
-Status Issue(Call call, const std::function<void(Call&)>& schedule) {
+Status Issue(Call call, Schedule schedule) {
   schedule(call);
   return call.status();
 }
 
-Status Record(Context& context, const std::function<void(Call&)>& schedule,
-              std::optional<Recording>& recording) {
+Status Record(Context& context, Schedule schedule, std::optional<Recording>& recording) {
   Status status = Issue(Call(context, recording.emplace()), schedule);
   if (status.ok()) status = recording->Finish();
   if (!status.ok()) recording.reset();
@@ -56,6 +58,10 @@ Status Record(Context& context, const std::function<void(Call&)>& schedule,
 
 }  // namespace
 
+int Call::coordinate(int mesh_axis) const { return context_.coordinates[mesh_axis]; }
+
+char* Call::arena() const { return static_cast<char*>(context_.arena.get()); }
+
 bool Call::StartLaunch() {
   if (status_.ok() && recording_ != nullptr) status_ = recording_->StartLaunch(stream_);
   return status_.ok();
@@ -63,8 +69,8 @@ bool Call::StartLaunch() {
 
 void Call::Communicate(Communication communication) {
   if (!status_.ok()) return;
-  status_ =
-      recording_ != nullptr ? recording_->Add(std::move(communication)) : communication(stream_);
+  status_ = recording_ != nullptr ? recording_->Add(std::move(communication))
+                                  : communication.enqueue(stream_);
 }
 
 void Call::Check(Status status) {
@@ -107,7 +113,7 @@ bool Configure(Call& call, int64_t blocks, int threads, cudaLaunchConfig_t& conf
 }
 
 Status Enqueue(Context* context, cudaStream_t stream, const void* function,
-               std::span<const void* const> pointers, const std::function<void(Call&)>& schedule) {
+               std::span<const void* const> pointers, Schedule schedule) {
   if (context == nullptr) return {Status::kInvalidArgument, "'context' is null"};
   return OnDevice(*context, [&]() -> Status {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;

@@ -5,15 +5,16 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <initializer_list>
 #include <span>
 
-#include "runtime/host/context.h"
-#include "runtime/host/graph_cache.h"
 #include "runtime/host/status.h"
 
 namespace tdsl {
+
+struct Communication;
+struct Context;
+class Recording;
 
 // What a schedule issues its steps to. They go to a stream or into a recording. After the first
 // failure the remaining steps do nothing, so a schedule need not check each one.
@@ -23,12 +24,12 @@ class Call {
   Call(Context& context, Recording& recording) : context_(context), recording_(&recording) {}
 
   Context& context() const { return context_; }
-  int coordinate(int mesh_axis) const { return context_.coordinates[mesh_axis]; }
+  int coordinate(int mesh_axis) const;
 
   // The memory `offset` bytes into the arena.
   template <typename T>
   T* temporary(size_t offset) const {
-    return reinterpret_cast<T*>(static_cast<char*>(context_.arena.get()) + offset);
+    return reinterpret_cast<T*>(arena() + offset);
   }
 
   // Whether a launch should go ahead. If so it goes on stream(), and its result to Check.
@@ -43,6 +44,7 @@ class Call {
 
  private:
   friend class ScopedStep;
+  char* arena() const;
   void Mark();
 
   Context& context_;
@@ -100,11 +102,27 @@ void Launch(Call& call, void (*kernel)(Parameters...), int64_t blocks, int threa
   call.Check(TDSL_VENDOR(cudaLaunchKernelEx, &config, kernel, arguments...));
 }
 
+// Refers to a function that issues steps to a Call, and must not outlive it.
+class Schedule {
+ public:
+  template <typename Function>
+  explicit Schedule(const Function& function)
+      : function_(&function), issue_([](const void* erased, Call& call) {
+          (*static_cast<const Function*>(erased))(call);
+        }) {}
+
+  void operator()(Call& call) const { issue_(function_, call); }
+
+ private:
+  const void* function_;
+  void (*issue_)(const void*, Call&);
+};
+
 // Enqueues on `stream` what `schedule` issues. `function` and `pointers` must determine that.
 //
 // A call that is new, or that the caller is capturing, launches directly. One seen before is
 // recorded, and from then on only replayed.
 Status Enqueue(Context* context, cudaStream_t stream, const void* function,
-               std::span<const void* const> pointers, const std::function<void(Call&)>& schedule);
+               std::span<const void* const> pointers, Schedule schedule);
 
 }  // namespace tdsl

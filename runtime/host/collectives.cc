@@ -1,5 +1,7 @@
 #include "runtime/host/collectives.h"
 
+#include "runtime/host/graph_cache.h"
+
 namespace tdsl::internal {
 namespace {
 
@@ -10,9 +12,9 @@ void Issue(Call& call, const Group& group, Function* function, const char* name,
   const ScopedStep step(call, name);
   if (count == 0) return;
   ncclComm_t communicator = CommunicatorFor(call.context(), group);
-  call.Communicate([=](cudaStream_t stream) {
+  call.Communicate({[=](cudaStream_t stream) {
     return ToStatus(function(in, out, count, middle..., communicator, stream), name);
-  });
+  }});
 }
 
 }  // namespace

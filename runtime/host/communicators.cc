@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/host/context.h"
 #include "runtime/host/owned.h"
 
 namespace tdsl {

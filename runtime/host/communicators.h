@@ -5,8 +5,8 @@
 
 #include <span>
 
-#include "runtime/host/context.h"
 #include "runtime/host/mesh.h"
+#include "runtime/host/program.h"
 #include "runtime/host/status.h"
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0), "ncclAlltoAll needs NCCL 2.28");

@@ -1,7 +1,7 @@
 #include "runtime/host/context.h"
 
 #include <algorithm>
-#include <future>
+#include <latch>
 #include <string>
 #include <system_error>
 #include <thread>
@@ -65,9 +65,11 @@ Status ForEachRank(std::span<Context* const> contexts,
                    const std::function<Status(Context&)>& work) {
   std::vector<Status> results(contexts.size());
   // Ranks wait for one another, so none starts until all can.
-  std::promise<bool> all_started;
-  const auto run = [&, gate = all_started.get_future().share()](size_t i) {
-    if (!gate.get()) return;
+  std::latch gate(1);
+  bool all_started = false;
+  const auto run = [&](size_t i) {
+    gate.wait();
+    if (!all_started) return;
     const int rank = contexts[i]->rank;
     Status& result = results[i];
     result = TDSL_VENDOR(cudaSetDevice, contexts[i]->device);
@@ -79,10 +81,11 @@ Status ForEachRank(std::span<Context* const> contexts,
   try {
     for (size_t i = 0; i < contexts.size(); ++i) threads.emplace_back(run, i);
   } catch (const std::system_error& error) {
-    all_started.set_value(false);
+    gate.count_down();
     return {Status::kSystemError, std::string("cannot start a rank's thread: ") + error.what()};
   }
-  all_started.set_value(true);
+  all_started = true;
+  gate.count_down();
   threads.clear();
 
   const auto failure = std::ranges::find_if_not(results, &Status::ok);

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "runtime/host/context.h"
 #include "runtime/host/exchange_plan.h"
 #include "runtime/host/strided_copy.h"
 
@@ -41,12 +42,12 @@ void Exchange(Call& call, const Group& group, const void* source, void* result, 
   LaunchCopies(call, plan.pack, buffers);
   if (!plan.sends.empty() || !plan.receives.empty()) {
     ncclComm_t communicator = CommunicatorFor(context, group);
-    call.Communicate([plan, buffers, communicator](cudaStream_t stream) -> Status {
+    call.Communicate({[plan, buffers, communicator](cudaStream_t stream) -> Status {
       TDSL_TRY(ncclGroupStart);
       const Status status = SendAndReceive(plan, buffers, communicator, stream);
       const Status ended = TDSL_VENDOR(ncclGroupEnd);  // Even after a failure.
       return status.ok() ? ended : status;
-    });
+    }});
   }
   LaunchCopies(call, plan.unpack, buffers);
 }

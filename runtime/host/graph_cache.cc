@@ -51,7 +51,7 @@ Status Recording::Replay(cudaStream_t stream) const {
     if (const auto* executable = std::get_if<Executable>(&step)) {
       TDSL_TRY(cudaGraphLaunch, executable->get(), stream);
     } else {
-      TDSL_RETURN_IF_ERROR(std::get<Communication>(step)(stream));
+      TDSL_RETURN_IF_ERROR(std::get<Communication>(step).enqueue(stream));
     }
   }
   return {};

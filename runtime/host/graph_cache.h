@@ -16,8 +16,10 @@
 
 namespace tdsl {
 
-// Enqueues NCCL calls on a stream.
-using Communication = std::function<Status(cudaStream_t)>;
+// A step's NCCL calls.
+struct Communication {
+  std::function<Status(cudaStream_t)> enqueue;
+};
 
 // A call's work: graphs of launches, and between them its NCCL calls.
 //

@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "runtime/host/context.h"
 #include "runtime/host/owned.h"
 
 namespace tdsl {

@@ -7,7 +7,6 @@
 #include <type_traits>
 
 #include "runtime/host/call.h"
-#include "runtime/host/context.h"
 #include "runtime/host/element_types.h"
 #include "runtime/host/status.h"
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/host/api.h"
+#include "runtime/host/context.h"
 #include "runtime/host/owned.h"
 #include "runtime/host/timing.h"
 

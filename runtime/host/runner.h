@@ -7,7 +7,7 @@
 #include <initializer_list>
 #include <utility>
 
-#include "runtime/host/context.h"
+#include "runtime/host/program.h"
 #include "runtime/host/run_request.h"
 
 namespace tdsl {
