@@ -1,6 +1,7 @@
 // What `tdsl bench` says: the steps that `tdsl explain` lists, with their times.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,11 @@ struct Measurement {
   int sets;
   bool past_cache;
   std::vector<Rank> ranks;
+  std::map<std::string, double> matmul_rates;  // Flops in a second, for each Precision in use.
 };
+
+// Such as "bf16" or "tf32".
+std::string Precision(const Report::Arithmetic& arithmetic);
 
 // All end with a newline. The first two give each time on the rank where it is longest.
 std::string BenchAsText(const Report& report, const Measurement& measurement);

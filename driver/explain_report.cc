@@ -72,14 +72,14 @@ std::string WhyThisKernel(const Step& step) {
                      step.kernel->threads);
 }
 
-double Flops(const ir::Function& function, const Step& step) {
-  if (step.kernel) return 0;
+std::optional<Report::Arithmetic> ArithmeticOf(const ir::Function& function, const Step& step) {
+  if (step.kernel) return std::nullopt;
   const ir::Matmul matmul = ir::AsMatmul(function, step.op->regions[0].ops[0]).value();
   double flops = 2;
   for (const ir::Index* extent : {&matmul.batch, &matmul.m, &matmul.n, &matmul.k}) {
     flops *= static_cast<double>(extent->bound());
   }
-  return flops;
+  return Report::Arithmetic{flops, function.type(matmul.a.value).dtype, matmul.allow_tf32};
 }
 
 void AddSteps(const ExplainedProgram& program, const Costs& costs, Report& report) {
@@ -104,7 +104,7 @@ void AddSteps(const ExplainedProgram& program, const Costs& costs, Report& repor
       report.kernels.push_back(
           {number, line, step.kernel ? source.AddKernel(*step.kernel) : "cublasLtMatmul",
            std::string(ir::Name(op.As<ir::Fusion>()->skeleton)), results, WhyThisKernel(step),
-           step.cost.dram_bytes, Flops(program.fused, step)});
+           step.cost.dram_bytes, ArithmeticOf(program.fused, step)});
     }
   }
 }

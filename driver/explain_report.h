@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,12 +15,18 @@ struct Report {
   struct Value {
     std::string line, name, type, reason;
   };
+  // What a matmul does.
+  struct Arithmetic {
+    double flops;
+    ir::DType dtype;  // Of its operands.
+    bool tf32;
+  };
   // Steps are numbered from 1, kernels and collectives together, in the order in which they run.
   struct Launch {
     int step;
     std::string line, name, skeleton, results, reason;
     int64_t dram_bytes;
-    double flops;  // Of a matmul.
+    std::optional<Arithmetic> arithmetic;
   };
   struct Collective {
     int step;

@@ -113,6 +113,8 @@ void AddRunOptions(CLI::App& command, RunOptions& options) {
 }
 
 void AddBenchOptions(CLI::App& command, BenchOptions& options) {
+  command.add_option("--inputs", options.inputs, "As for run; the others are random")
+      ->type_name("SOURCE");
   command.add_option("--device", options.device, "The emulator only rehearses; the default is gpu")
       ->check(CLI::IsMember({"gpu", "emulator"}));
   command.add_flag("--json", options.json, "Print JSON");

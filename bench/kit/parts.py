@@ -93,7 +93,9 @@ class Kit:
 
     def sizes(self) -> list[Stage]:
         cases = [case for case in MEASURED if case.size != "large" and not self.rehearsal]
-        return self._speed(sorted(cases, key=lambda case: case.size))
+        layer = f"transformer_layer/{TINY if self.rehearsal else 'large'}"
+        steps = self._python_job(f"steps/{layer}", "bench.kit.steps", layer, self.work, limit=90)
+        return [Stage([steps], 1), *self._speed(sorted(cases, key=lambda case: case.size))]
 
 
 @dataclass(frozen=True)

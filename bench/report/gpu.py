@@ -15,6 +15,7 @@ CHECKS = {
     "ranks": "Numerical tests with several ranks on one GPU, through NCCL",
     "compile": "Cold compiles, ours and the peers'",
     "speed": "Speed beside PyTorch and JAX",
+    "steps": "`tdsl bench` on the transformer layer",
 }
 
 NEVER_RUN = """\

@@ -1,6 +1,7 @@
 """Calls a generated library on PyTorch's tensors."""
 
 import ctypes
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,19 +13,23 @@ from bench.tools import Failure, Signature
 
 Pointer = ctypes.c_void_p
 
+HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
+
 
 class Library:
     """One rank, whose context lasts as long as the process."""
 
+    _MODE = ctypes.DEFAULT_MODE
+
     def __init__(self, path: Path, stem: str, signature: Signature, stream: int) -> None:
-        self._library = ctypes.CDLL(path)
-        self._last_error = self._library[f"{stem}_last_error"]
+        self._library = ctypes.CDLL(path, self._MODE)
+        self._last_error = self._library[f"tdsl_{stem}_last_error"]
         self._last_error.restype = ctypes.c_char_p
-        self._entry = self._library[f"{stem}_{signature.entry}"]
+        self._entry = self._library[f"tdsl_{stem}_{signature.entry}"]
         self._output_types = signature.outputs
         self._stream = Pointer(stream)
         self._context = Pointer()
-        self._check(self._library[f"{stem}_create_rank"](ctypes.byref(self._context), 0, None))
+        self._check(self._library[f"tdsl_{stem}_create_rank"](ctypes.byref(self._context), 0, None))
 
     def _check(self, status: int) -> None:
         if status != 0:
@@ -52,25 +57,25 @@ class Library:
 class EmulatedLibrary(Library):
     """Built for the emulator, which takes only pointers to its own memory."""
 
-    def _copy(self, to: Pointer, source: Pointer, size: int) -> None:
-        inferred_direction = 4
-        self._check(self._library.cudaMemcpy(to, source, ctypes.c_size_t(size), inferred_direction))
+    _MODE = os.RTLD_DEEPBIND  # Or it would call the real CUDA runtime, which PyTorch has loaded.
+
+    def _cuda(self, function: str, *arguments: object) -> None:
+        if status := self._library[function](*arguments):
+            raise Failure(f"{function} gave error {status}")
 
     def _upload(self, tensor: Tensor) -> Pointer:
         pointer, size = Pointer(), ctypes.c_size_t(tensor.nbytes)
-        self._check(self._library.cudaMalloc(ctypes.byref(pointer), size))
-        self._copy(pointer, Pointer(tensor.data_ptr()), tensor.nbytes)
+        self._cuda("cudaMalloc", ctypes.byref(pointer), size)
+        self._cuda("cudaMemcpy", pointer, Pointer(tensor.data_ptr()), size, HOST_TO_DEVICE)
         return pointer
+
+    def _download(self, tensor: Tensor, pointer: Pointer) -> Tensor:
+        size = ctypes.c_size_t(tensor.nbytes)
+        self._cuda("cudaMemcpy", Pointer(tensor.data_ptr()), pointer, size, DEVICE_TO_HOST)
+        return tensor
 
     def bind(self, inputs: Sequence[Tensor]) -> Work:
         outputs = self._poisoned_outputs(inputs[0].device)
         pointers = [self._upload(tensor) for tensor in (*inputs, *outputs)]
-
-        def call() -> list[Tensor]:
-            for output, pointer in zip(
-                self._call(pointers, outputs), pointers[len(inputs) :], strict=True
-            ):
-                self._copy(Pointer(output.data_ptr()), pointer, output.nbytes)
-            return outputs
-
-        return call
+        results = pointers[len(inputs) :]
+        return lambda: list(map(self._download, self._call(pointers, outputs), results))

@@ -133,11 +133,10 @@ def measure(setting: Setting) -> bool:
         "contenders": timings,
     }
     for name in CONTENDERS:
+        # One contender's failure, of any kind, should not cost the others' times.
         try:
             timings[name] = time_contender(name, setting, input_sets, expected)
-        except (
-            Exception
-        ):  # One contender's failure, of any kind, should not cost the others' times.
+        except Exception:
             print(f"{name}: {traceback.format_exc(limit=-2)}")
         publish(figures)
         # JAX has its own allocator, and so has a generated library.

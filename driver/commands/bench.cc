@@ -1,3 +1,8 @@
+#include <cmath>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -7,37 +12,44 @@
 #include "driver/devices/gpu.h"
 #include "driver/io/files.h"
 #include "driver/tensors/inputs.h"
+#include "fmt/format.h"
 
 namespace tdsl::driver {
 namespace {
 
-constexpr Timing kOnGpus = {.samples = 31, .most_sets = 32, .copy_bytes = size_t{512} << 20};
-// The least that takes every path.
-constexpr Timing kRehearsal = {.samples = 1, .most_sets = 2, .copy_bytes = size_t{1} << 20};
+struct Effort {
+  Timing timing;
+  int matmul_row_bytes;  // Of the square matrices that show the best rate.
+};
 
-// Without GPUs, in the emulator.
-absl::StatusOr<Measurement> Measure(const ProgramOptions& program, const ir::Module& module,
-                                    const ir::Function& entry, const std::optional<Gpus>& gpus,
+constexpr Effort kOnGpus = {{.samples = 31, .most_sets = 32, .copy_bytes = size_t{512} << 20},
+                            16384};
+// The least that takes every path.
+constexpr Effort kRehearsal = {{.samples = 1, .most_sets = 2, .copy_bytes = size_t{1} << 20}, 64};
+
+constexpr std::string_view kMatmul =
+    "export fn square(a: {0}[{1}, {1}]) -> {0}[{1}, {1}] {{ return matmul(a, a{2}); }}";
+
+struct Timed {
+  Report report;
+  Measurement measurement;
+};
+
+absl::StatusOr<Measurement> Measure(Invocation invocation, const std::optional<Gpus>& gpus,
                                     size_t steps) {
-  const size_t ranks = module.mesh.Size();
+  const size_t ranks = invocation.module.mesh.Size();
   std::vector<std::vector<double>> step_times(ranks, std::vector<double>(steps));
   std::vector<RankTimes> times(ranks);
   for (size_t rank = 0; rank < ranks; ++rank) times[rank].steps = step_times[rank].data();
-  Timing timing = gpus ? kOnGpus : kRehearsal;
+  Timing timing = (gpus ? kOnGpus : kRehearsal).timing;
   timing.steps = static_cast<int>(steps);
   timing.ranks = times.data();
-
-  ABSL_ASSIGN_OR_RETURN(const std::vector<ir::Tensor> inputs, GatherInputs(entry, {}, /*seed=*/0));
-  const Invocation invocation = {.module = module,
-                                 .entry = entry,
-                                 .inputs = inputs,
-                                 .folder = program.RunnerOptions(gpus ? gpus->arch : std::nullopt),
-                                 .timing = &timing};
+  invocation.timing = &timing;
   Stats unused;
   const auto outcome = gpus ? RunOnGpus(invocation, *gpus) : RunInEmulator(invocation, 0, unused);
   ABSL_RETURN_IF_ERROR(outcome.status());
 
-  Measurement measurement = {.entry = entry.name,
+  Measurement measurement = {.entry = invocation.entry.name,
                              .emulated = !gpus,
                              .samples = timing.samples,
                              .sets = timing.sets,
@@ -50,9 +62,7 @@ absl::StatusOr<Measurement> Measure(const ProgramOptions& program, const ir::Mod
   return measurement;
 }
 
-}  // namespace
-
-absl::Status Bench(const ProgramOptions& program, const BenchOptions& options) {
+absl::StatusOr<Timed> TimeProgram(const ProgramOptions& program, const BenchOptions& options) {
   Trace trace(program.trace);
   ABSL_ASSIGN_OR_RETURN(ir::Module propagated, ReadProgram(program, trace));
   ABSL_RETURN_IF_ERROR(Advance(propagated, Stage::kPropagated, trace));
@@ -60,17 +70,48 @@ absl::Status Bench(const ProgramOptions& program, const BenchOptions& options) {
   ir::Module fused = propagated;
   ABSL_RETURN_IF_ERROR(Advance(fused, Stage::kFused, trace));
   ABSL_ASSIGN_OR_RETURN(const ir::Function* entry, SoleEntryPoint(fused));
-  const auto report = BuildReport({fused.mesh, *before, *entry});
+  Report report = BuildReport({fused.mesh, *before, *entry});
 
   std::optional<Gpus> gpus;
   if (options.device == "gpu") {
     const int ranks = static_cast<int>(fused.mesh.Size());
     ABSL_ASSIGN_OR_RETURN(gpus, FindGpus(ranks, ranks));
   }
+  ABSL_ASSIGN_OR_RETURN(const std::vector<ir::Tensor> inputs,
+                        GatherInputs(*entry, options.inputs, /*seed=*/0));
+  trace.Lap("inputs");
+  const Invocation invocation = {fused, *entry, inputs,
+                                 program.RunnerOptions(gpus ? gpus->arch : std::nullopt)};
   const size_t steps = report.kernels.size() + report.collectives.size();
-  ABSL_ASSIGN_OR_RETURN(const Measurement measured, Measure(program, fused, *entry, gpus, steps));
+  ABSL_ASSIGN_OR_RETURN(Measurement measurement, Measure(invocation, gpus, steps));
   trace.Lap("measure");
+  return Timed{std::move(report), std::move(measurement)};
+}
 
+// The flops in a second of a large matmul with the same precision, which is a program like any.
+absl::StatusOr<double> BestRate(const Report::Arithmetic& like, const std::string& device) {
+  const int64_t side =
+      (device == "gpu" ? kOnGpus : kRehearsal).matmul_row_bytes / ir::SizeOf(like.dtype);
+  ABSL_ASSIGN_OR_RETURN(const ScratchFolder scratch,
+                        ScratchFolder::CreateIn(fs::temp_directory_path()));
+  const ProgramOptions program = {.path = scratch.path() / "square.tdsl"};
+  ABSL_RETURN_IF_ERROR(WriteFile(program.path, fmt::format(kMatmul, ir::Name(like.dtype), side,
+                                                           like.tf32 ? ", precision = tf32" : "")));
+  ABSL_ASSIGN_OR_RETURN(const Timed timed, TimeProgram(program, {.device = device}));
+  return 2 * std::pow(side, 3) / timed.measurement.ranks[0].call;
+}
+
+}  // namespace
+
+absl::Status Bench(const ProgramOptions& program, const BenchOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(Timed timed, TimeProgram(program, options));
+  auto& [report, measured] = timed;
+  for (const Report::Launch& launch : report.kernels) {
+    if (!launch.arithmetic) continue;
+    const auto [rate, is_new] = measured.matmul_rates.try_emplace(Precision(*launch.arithmetic));
+    if (!is_new) continue;
+    ABSL_ASSIGN_OR_RETURN(rate->second, BestRate(*launch.arithmetic, options.device));
+  }
   if (options.trace) {
     const OutputFile file = {*options.trace, BenchAsTrace(report, measured)};
     ABSL_RETURN_IF_ERROR(WriteAtomically({&file, 1}));

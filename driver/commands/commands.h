@@ -41,6 +41,7 @@ struct RunOptions {
 absl::Status Run(const ProgramOptions& program, const RunOptions& options);
 
 struct BenchOptions {
+  std::vector<std::string> inputs;
   std::string device = "gpu";  // Or "emulator".
   bool json = false;
   std::optional<std::string> trace;

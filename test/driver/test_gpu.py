@@ -1,12 +1,13 @@
 """The way to a GPU, as far as it goes with a driver that can only list its devices."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from command import Refused, tdsl
+from command import TDSL, Refused, tdsl
 
 DRIVER = """
 static const int kMajors[] = {9, 9, 7, 9};
@@ -16,6 +17,48 @@ int cuDeviceGet(int* device, int ordinal) { *device = ordinal; return ordinal < 
 int cuDeviceGetAttribute(int* value, int, int device) { *value = kMajors[device]; return 0; }
 }
 """
+
+# The emulator's NCCL stays within a process. This one lets processes meet, and nothing more.
+NCCL = """
+#include <nccl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  sprintf(id->internal, "made-by-%s", getenv("NCCL_HOSTID"));
+  return ncclSuccess;
+}
+ncclResult_t ncclCommInitRank(ncclComm_t*, int ranks, ncclUniqueId id, int rank) {
+  char name[32];
+  sprintf(name, "joined-%d", rank);
+  FILE* file = fopen(name, "w");
+  fprintf(file, "%s %s", getenv("NCCL_HOSTID"), id.internal);
+  fclose(file);
+  for (int peer = 0; peer < ranks; ++peer) {
+    sprintf(name, "joined-%d", peer);
+    while (access(name, F_OK) != 0) usleep(1000);
+  }
+  return ncclSuccess;
+}
+"""
+
+
+@pytest.fixture
+def emulating_toolchain(tmp_path) -> dict[str, str]:
+    """Compilers that build for the emulator, whose library already holds the runtime."""
+    compiler, kit = shutil.which(os.environ["CXX"]), TDSL.parents[1] / "lib/tdsl"
+    build = f"exec '{compiler}' '@{kit}/compile.rsp' -I. -xc++"
+    (tmp_path / "nccl.cc").write_text(NCCL)
+    scripts = {
+        "CUDACXX": f"""while [ "$1" != -c ]; do shift; done
+            [ "$2" = runtime.cc ] && set -- -c '{tmp_path}/nccl.cc' -o "$4"
+            {build} -c "$2" -o "$4" """,
+        "CXX": f"exec '{compiler}' *.o -o library.so '@{kit}/link.rsp'",
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    return {name: str(tmp_path / name) for name in scripts}
 
 
 @pytest.fixture
@@ -33,5 +76,27 @@ def test_auto_emulates_when_too_few_gpus_are_new_enough(program, with_driver):
 def test_auto_builds_with_nvcc_and_calls_the_real_cuda_runtime(program, with_driver):
     with pytest.raises(Refused, match=r"running on 2 GPUs\n.*error: cudaGetDeviceCount.*driver"):
         tdsl("run", program, "--random", 0, env=with_driver, cache=Path("the cache"))
-    (library,) = Path("the cache/builds").iterdir()
+    (library,) = Path("the cache/builds").glob("*.so")
     assert b"sm_90a" in library.read_bytes()
+
+
+def test_ranks_share_a_gpu(tmp_path, with_driver, emulating_toolchain):
+    Path("apart.tdsl").write_text(
+        "mesh d = 3; export fn f(x: f32[7@d, 4]) -> (y: f32[7@d, 4], n: i32) { return (x * x, 5); }"
+    )
+    run = ("run", "apart.tdsl", "--random", 0, "--check", "--repeat", 3)
+    options = {"env": with_driver | emulating_toolchain, "cache": Path("cache")}
+    done = tdsl(*run, "--gpus", 1, **options)
+    assert "running on 1 GPU\n" in done.stderr
+    assert done.stderr.count("equals the interpreter's") == 2
+
+    joined = sorted(tmp_path.glob("joined-*"))
+    hosts, ids = zip(*(path.read_text().split() for path in joined), strict=True)
+    assert len(set(hosts)) == 3
+    assert set(ids) == {"made-by-tdsl-rank-0"}
+
+    # The emulator has one device, so rank 1 fails while the others wait for it.
+    for path in joined:
+        path.unlink()
+    with pytest.raises(Refused, match="rank 1: cudaSetDevice: invalid device ordinal"):
+        tdsl(*run, "--gpus", 2, **options)

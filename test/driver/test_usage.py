@@ -10,7 +10,7 @@ from command import Refused, attempt, tdsl
 
 def test_version_and_help():
     assert re.fullmatch(r"tdsl \d+\.\d+\.\d+\n", tdsl("--version").stdout)
-    for command in ("check", "compile", "run", "explain", "opt"):
+    for command in ("check", "compile", "run", "bench", "explain", "opt"):
         assert command in tdsl("--help").stdout
         assert "--mesh" in tdsl(command, "--help").stdout
 
@@ -32,6 +32,8 @@ def test_version_and_help():
         "run twice.tdsl --device tpu",
         "run twice.tdsl --random -1",
         "run twice.tdsl --random 0 --repeat 0",
+        "run twice.tdsl --random 0 --gpus 0",
+        "bench twice.tdsl --device interpreter",
     ],
 )
 @pytest.mark.usefixtures("program")
@@ -52,6 +54,9 @@ def test_bad_usage_exits_2(line):
         ("run twice.tdsl", "missing input 'x'"),
         ("run twice.tdsl --random 0 --device gpu --mesh d=512", "needs 512 GPUs"),
         ("run twice.tdsl --random 0 --device interpreter --stats s.json", "emulator"),
+        ("run twice.tdsl --random 0 --device emulator --gpus 1", "--gpus does not apply"),
+        ("run twice.tdsl --random 0 --gpus 512 --mesh d=1024", "needs 512 GPUs"),
+        ("bench twice.tdsl --mesh d=512", "needs 512 GPUs"),
     ],
 )
 @pytest.mark.usefixtures("program")

@@ -29,6 +29,29 @@ cudaGraphExec_t Capture(cudaStream_t stream, const std::function<void()>& body) 
   return executable;
 }
 
+TEST_F(CudaTest, AnEventHasATimeOnceItsStreamReachesIt) {
+  cudaStream_t stream = NewStream();
+  cudaEvent_t event = nullptr;
+  float milliseconds = -1;
+  cudaEventCreate(&event);
+  cudaEventRecord(event, stream);
+  EXPECT_EQ(cudaEventElapsedTime(&milliseconds, event, event), cudaErrorNotReady);
+  cudaStreamSynchronize(stream);
+  EXPECT_EQ(cudaEventElapsedTime(&milliseconds, event, event), cudaSuccess);
+  EXPECT_EQ(milliseconds, 0);
+  cudaEventDestroy(event);
+  EXPECT_EQ(cudaEventRecord(event, stream), cudaErrorInvalidResourceHandle);
+}
+
+TEST_F(CudaTest, AnEventInACaptureMustBeExternal) {
+  cudaStream_t stream = NewStream();
+  cudaEvent_t event = nullptr;
+  cudaEventCreate(&event);
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
+  EXPECT_EQ(cudaEventRecordWithFlags(event, stream, cudaEventRecordExternal), cudaSuccess);
+  EXPECT_EQ(cudaEventRecord(event, stream), cudaErrorIllegalState);
+}
+
 TEST_F(CudaTest, EachThreadHasItsOwnDevice) {
   Reset({.devices = 3});
   int count = 0;

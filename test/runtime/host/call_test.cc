@@ -1,9 +1,12 @@
 #include "runtime/host/call.h"
 
+#include <algorithm>
 #include <string>
+#include <utility>
 
 #include "runtime/host/api.h"
 #include "runtime/host/collectives.h"
+#include "runtime/host/timing.h"
 #include "test/runtime/host/ranks_fixture.h"
 
 namespace tdsl {
@@ -75,6 +78,35 @@ TEST(Enqueue, ReplaysARepeatedCallEvenOnTheLegacyStream) {
     EXPECT_THAT(Download(value, 1), ElementsAre(2 * calls));
     EXPECT_EQ(GraphLaunches(), calls - 1);
   }
+}
+
+TEST(Enqueue, ARecordedCallReachesAMarkAroundEachStepEvenIfItIsEmpty) {
+  Ranks ranks({});
+  int* value = Upload(std::vector{0});
+  std::vector<Event>& marks = ranks[0].marks;
+  for (int i = 0; i < 5; ++i) cudaEventCreate(marks.emplace_back().out());
+  const auto reached_in_a_call = [&] {
+    EXPECT_EQ(tdsl::Run(&ranks[0], nullptr, IncrementTwice, value), 0) << LastError();
+    cudaDeviceSynchronize();
+    return std::ranges::count_if(marks, [](const Event& mark) {
+      float milliseconds = 0;
+      return cudaEventElapsedTime(&milliseconds, mark.get(), mark.get()) == cudaSuccess;
+    });
+  };
+  EXPECT_EQ(reached_in_a_call(), 0);
+  EXPECT_EQ(reached_in_a_call(), 4);
+}
+
+TEST(Timing, TakesEnoughSetsToOverflowTheCacheAndNoMoreThanHaveGraphs) {
+  const Ranks ranks({});
+  const auto choose = [](size_t bytes) {
+    Timing timing = {.most_sets = 1000};
+    EXPECT_THAT(ChooseSets(0, bytes, timing), IsOk());
+    return std::pair(timing.sets, timing.past_cache);
+  };
+  EXPECT_EQ(choose(size_t{1} << 30), std::pair(1, true));
+  EXPECT_EQ(choose(size_t{40} << 20), std::pair(4, true));
+  EXPECT_EQ(choose(0), std::pair(static_cast<int>(GraphCache::kCapacity), false));
 }
 
 TEST(Enqueue, ForgetsTheLeastRecentCall) {
