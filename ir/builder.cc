@@ -111,6 +111,7 @@ std::vector<ValueId> Builder::Reduce(const ComputeBuilder& compute, Reducer redu
                                      std::span<const NodeId> yields,
                                      std::span<const DType> dtypes) {
   std::vector<TensorType> types;
+  types.reserve(yields.size());
   for (int i = 0; i < yields.size(); ++i) {
     types.push_back({dtypes.empty() ? compute.node(yields[i]).dtype : dtypes[i],
                      compute.space().ParallelShape()});
