@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "backend/cuda/syntax.h"
+#include "ir/module.h"
+
+// The ops that the runtime, a vendor's library or the user's own CUDA carries out.
+namespace tdsl::backend {
+
+class SharedSource;
+class Variables;
+
+// Whether it is a scatter, scan, sort, FFT or extern.
+bool IsLibraryCall(const ir::Op& op);
+
+// The memory that it needs while it runs, for any extents within their bounds.
+int64_t ScratchBytes(const ir::Function& function, const ir::Op& op);
+
+// Its kernels and library calls on the device at these coordinates. An extern counts as one.
+int Launches(const ir::Function& function, const ir::Op& op, std::span<const int64_t> device);
+
+// Its results are defined already, and overlap no operand, but a scatter's is its base. `scratch`
+// is a char* aligned to 256 bytes, or nullptr if it needs none.
+cuda::Statement LibraryStep(const ir::Function& function, const ir::Op& op, Variables& variables,
+                            SharedSource& source, cuda::Expr scratch);
+
+}  // namespace tdsl::backend
