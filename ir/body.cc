@@ -6,16 +6,6 @@
 #include "ir/scalar_eval.h"
 
 namespace tdsl::ir {
-namespace {
-
-// Whether `to` has every value of `from`.
-bool Holds(DType to, DType from) {
-  if (from == DType::kBool) return true;
-  if (IsFloat(from) != IsFloat(to) || SizeOf(to) <= SizeOf(from)) return false;
-  return !(IsSignedInteger(from) && IsUnsignedInteger(to));
-}
-
-}  // namespace
 
 const Apply* Node::AsApply(ScalarOp op) const {
   const Apply* apply = As<Apply>();
@@ -109,7 +99,7 @@ Index BodyBuilder::Clamped(NodeId value, Range range) const {
 }
 
 NodeId BodyBuilder::Call(ScalarOp op, absl::InlinedVector<NodeId, 3> args) {
-  const DType dtype = Info(op).gives == Gives::kBool ? DType::kBool : nodes_[args.back()].dtype;
+  const DType dtype = ResultType(op, nodes_[args.back()].dtype);
   return Add({dtype, Apply{op, std::move(args)}});
 }
 

@@ -29,16 +29,35 @@ bool Contains(Domain domain, DType type) {
       return true;
     case Domain::kNumber:
       return type != DType::kBool;
+    case Domain::kOrdered:
+      return !IsComplex(type);
+    case Domain::kReal:
+      return IsInteger(type) || IsFloat(type);
+    case Domain::kInexact:
+      return IsInexact(type);
     case Domain::kFloat:
       return IsFloat(type);
     case Domain::kInteger:
       return IsInteger(type);
     case Domain::kBits:
-      return !IsFloat(type);
+      return !IsInexact(type);
     case Domain::kBool:
       return type == DType::kBool;
   }
   return false;
+}
+
+DType ResultType(ScalarOp op, DType argument) {
+  switch (Info(op).gives) {
+    case Gives::kBool:
+      return DType::kBool;
+    case Gives::kPart:
+      return PartOf(argument);
+    case Gives::kComplex:
+      return ComplexOf(argument);
+    default:
+      return argument;
+  }
 }
 
 }  // namespace tdsl::ir

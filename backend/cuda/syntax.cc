@@ -125,9 +125,10 @@ Statement Blank() { return {Statement::Blank{}}; }
 std::string_view TypeName(ir::DType type) {
   // In the order of ir::DType.
   static constexpr std::string_view kNames[] = {
-      "bool",     "int8_t",   "int16_t", "int",  "int64_t", "uint8_t", "uint16_t",
-      "uint32_t", "uint64_t", "f16",     "bf16", "float",   "double"};
-  static_assert(std::size(kNames) == static_cast<size_t>(ir::DType::kF64) + 1);
+      "bool",     "int8_t",   "int16_t",  "int",    "int64_t", "uint8_t",
+      "uint16_t", "uint32_t", "uint64_t", "f8e4m3", "f8e5m2",  "f16",
+      "bf16",     "float",    "double",   "c64",    "c128"};
+  static_assert(std::size(kNames) == static_cast<size_t>(ir::DType::kC128) + 1);
   return kNames[static_cast<int>(type)];
 }
 

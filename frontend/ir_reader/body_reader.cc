@@ -14,8 +14,7 @@ using ir::DType;
 
 // What `op` gives for arguments that it accepts. The verifier refuses the others.
 DType ResultOf(ir::ScalarOp op, DType argument) {
-  if (Info(op).gives == ir::Gives::kSame) return argument;
-  if (Info(op).gives == ir::Gives::kBool) return DType::kBool;
+  if (Info(op).gives != ir::Gives::kOther) return ir::ResultType(op, argument);
   const bool is_wide = SizeOf(argument) == 8;
   if (op == ir::ScalarOp::kFromKey) return is_wide ? DType::kF64 : DType::kF32;
   return is_wide ? DType::kI64 : DType::kI32;

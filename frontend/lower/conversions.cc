@@ -14,8 +14,8 @@ using ir::DType;
 
 ir::NodeId CastElement(ir::ComputeBuilder& elements, const Element& element, DType dtype) {
   // Only an Index knows its range, so other integer arithmetic may have wrapped in 32 bits.
-  const bool may_wrap = IsInteger(element.dtype) && !element.index && IsFloat(dtype);
-  const bool widen = element.wide && (SizeOf(dtype) == 8 || may_wrap);
+  const bool may_wrap = IsInteger(element.dtype) && !element.index && IsInexact(dtype);
+  const bool widen = element.wide && (SizeOf(PartOf(dtype)) == 8 || may_wrap);
   return elements.Cast(widen ? *element.wide : element.node, dtype);
 }
 
@@ -23,7 +23,7 @@ ir::NodeId CastElement(ir::ComputeBuilder& elements, const Element& element, DTy
 
 bool CanAdapt(const Value& value, DType dtype) {
   if (!IsWeak(value) || dtype == DType::kBool) return false;
-  return IsFloat(dtype) || DTypeOf(value) != DType::kF32;
+  return IsInexact(dtype) || DTypeOf(value) != DType::kF32;
 }
 
 Value Adapt(const Site& site, const Operand& operand, DType dtype) {

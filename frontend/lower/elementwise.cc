@@ -43,7 +43,8 @@ bool IsRounding(ScalarOp op) {
 DType DefaultType(ScalarOp op, std::span<const Operand> data) {
   const bool any_float =
       std::ranges::any_of(data, [](const Operand& o) { return DTypeOf(o.value) == DType::kF32; });
-  const bool needs_float = Info(op).domain == ir::Domain::kFloat && !IsRounding(op);
+  const bool needs_float = !Contains(Info(op).domain, DType::kI32) &&
+                           Contains(Info(op).domain, DType::kF32) && !IsRounding(op);
   const bool negative_power = op == ScalarOp::kPow && KnownInteger(data[1].value).value_or(0) < 0;
   return any_float || needs_float || negative_power ? DType::kF32 : DType::kI32;
 }
@@ -84,8 +85,11 @@ Value ApplyToTensors(const Site& site, ScalarOp op, std::span<const Operand> ope
 
 // The type that loses least when values of `a` and `b` are cast to it.
 DType WiderType(DType a, DType b) {
-  auto rank = [](DType t) { return std::tuple(IsFloat(t), t != DType::kBool, SizeOf(t)); };
-  return rank(b) > rank(a) ? b : a;
+  auto rank = [](DType t) {
+    return std::tuple(IsComplex(t), IsFloat(t), t != DType::kBool, SizeOf(t));
+  };
+  const DType wider = rank(b) > rank(a) ? b : a;
+  return IsComplex(wider) && (a == DType::kF64 || b == DType::kF64) ? DType::kC128 : wider;
 }
 
 }  // namespace
@@ -104,7 +108,13 @@ bool CheckDomain(const Site& site, ir::Domain domain, const Operand& operand, DT
   if (Contains(domain, dtype)) return true;
   std::string_view needs;
   std::string advice;
+  if (IsComplex(dtype)) domain = ir::Domain::kOrdered;
   switch (domain) {
+    case ir::Domain::kOrdered:
+      needs = "real numbers";
+      advice = fmt::format("; write real({0}) or abs({0})", operand.Spelling());
+      break;
+    case ir::Domain::kInexact:
     case ir::Domain::kFloat:
       needs = "floats";
       advice = CastAdvice(operand, DType::kF32);
@@ -114,6 +124,7 @@ bool CheckDomain(const Site& site, ir::Domain domain, const Operand& operand, DT
       needs = "bool";
       advice = fmt::format("; write {} != 0", operand.Spelling());
       break;
+    case ir::Domain::kReal:
     case ir::Domain::kNumber:
       needs = "numbers";
       advice = CastAdvice(operand, DType::kI32);
