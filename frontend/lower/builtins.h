@@ -28,10 +28,13 @@ struct Builtin {
 using BuiltinTable = absl::node_hash_map<std::string_view, Builtin>;
 
 // Each is in the file of its name.
+void AddCollectives(BuiltinTable& table);
 void AddContractions(BuiltinTable& table);
 void AddCreation(BuiltinTable& table);
 void AddMovement(BuiltinTable& table);
 void AddReductions(BuiltinTable& table);
+void AddTrees(BuiltinTable& table);
+void AddWalks(BuiltinTable& table);
 
 // A built-in function, type or constant. One that is not supported yet gives Poison.
 std::optional<Value> FindBuiltin(std::string_view name);

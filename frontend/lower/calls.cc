@@ -128,6 +128,13 @@ Value Invoke(const Site& site, const Operand& callee, const syntax::Call& call,
 
 }  // namespace
 
+Value CallValue(const Site& site, const Operand& callee, std::vector<Operand> operands) {
+  if (callee.value.Is<Poison>()) return Poison{};
+  syntax::Call call;
+  call.arguments.resize(operands.size());
+  return Invoke(site, callee, call, std::move(operands));
+}
+
 Value EvaluateCall(Frame& frame, const syntax::Call& call, const ir::Location& location) {
   const Operand callee = EvaluateOperand(frame, *call.callee);
   const auto* member = call.callee->As<syntax::Member>();

@@ -24,6 +24,7 @@ double Volume(const ir::Shape& shape) {
 
 Poison Session::Error(ir::Location location, std::string message, std::vector<ir::Note> notes) {
   constexpr size_t kMostNotes = 5;
+  ++failures;
   if (halted_) return {};
   halted_ = diagnostics.truncated();
   auto call = calls.rbegin();

@@ -38,6 +38,7 @@ struct Instance {
   std::string name;
   Value result;            // Its tensors stand for the results of the IR function, in order.
   int64_t operations = 0;  // With its calls inlined.
+  bool failed = false;     // Whether checking it met an error.
 };
 
 // The state of one compilation.
@@ -72,8 +73,24 @@ class Session {
   std::vector<ActiveCall> calls;
   absl::flat_hash_map<std::string, Instance> instances;
   absl::flat_hash_set<const syntax::Function*> called;
+  int64_t failures = 0;  // Errors, and calls of instances that had some.
+
+  int declared_sizes = 0;  // The first symbols are those of `dim`.
+  // These define symbols, which no two calls may share.
+  absl::flat_hash_set<const syntax::Function*> runs_in_place;
+
+  // What was learnt of a loop, so that nested loops are not tried in every combination.
+  struct LoopMemory {
+    int failures = 0;            // Attempts in a row to lower its body once.
+    std::vector<Value> carried;  // Its variables, as the last attempt found them to need to be.
+  };
+  absl::node_hash_map<const syntax::Block*, LoopMemory> loops;
+  int open_loops = 0;
+  int64_t copies = 1;  // How often the enclosing unrolled loops repeat the code being lowered.
 
  private:
+  friend class Checkpoint;
+
   absl::flat_hash_map<std::string, int> name_counts_;
   int depth_ = 0;
   int64_t steps_ = 0;
@@ -92,6 +109,16 @@ struct Emitter {
   ir::Function function;
   ir::Builder builder{function};
   int64_t callee_operations = 0;
+  bool is_top_level = false;  // Outside any function, nothing may be left to run time.
+
+  // Inside a `manual` function: its axes, and the sizes that are known to be shards of a whole.
+  struct Split {
+    ir::Index local;
+    ir::MeshAxes axes;
+    ir::Dim whole;
+  };
+  ir::MeshAxes manual_axes;
+  std::vector<Split> splits;
 
   // Inside index notation: the nodes of every Element, over an axis for each index met so far.
   std::optional<ir::ComputeBuilder> elements;

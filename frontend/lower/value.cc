@@ -2,6 +2,7 @@
 
 #include "absl/functional/overload.h"
 #include "fmt/format.h"
+#include "fmt/ranges.h"
 
 namespace tdsl::frontend {
 
@@ -11,7 +12,7 @@ Constant Bool(bool value) { return {DType::kBool, ir::Scalar::Integer(value ? 1 
 
 Tuple MakeTuple(Tuple::Kind kind, std::vector<Value> items) {
   int64_t total = std::ssize(items);
-  for (const Value& item : items) total += item.Is<Tuple>() ? item.As<Tuple>()->total_items : 0;
+  for (const Value& item : items) total += Parts(item) ? Parts(item)->total_items : 0;
   return {kind, std::make_shared<const std::vector<Value>>(std::move(items)), total};
 }
 
@@ -56,20 +57,44 @@ std::optional<bool> KnownBool(const Value& value) {
   return constant->value.as_signed() != 0;
 }
 
+const Tuple* Parts(const Value& value) {
+  if (const auto* record = value.As<Record>()) return &record->fields;
+  if (const auto* spread = value.As<Spread>()) return &spread->stacked;
+  if (const auto* walk = value.As<Walk>()) return &walk->arguments;
+  const auto* function = value.As<UserFunction>();
+  return function != nullptr && function->captured ? &*function->captured : value.As<Tuple>();
+}
+
+Value WithParts(Value value, std::vector<Value> parts) {
+  auto& tuple = const_cast<Tuple&>(*Parts(value));  // It is within our own copy.
+  tuple = MakeTuple(tuple.kind, std::move(parts));
+  return value;
+}
+
+void ForEachLeaf(const Value& value, absl::FunctionRef<void(const Value&)> visit) {
+  const Tuple* parts = Parts(value);
+  if (parts == nullptr) return visit(value);
+  for (const Value& part : parts->items()) ForEachLeaf(part, visit);
+}
+
+Value MapLeaves(const Value& value, absl::FunctionRef<Value(const Value&)> replace) {
+  const Tuple* parts = Parts(value);
+  if (parts == nullptr) return replace(value);
+  std::vector<Value> mapped;
+  for (const Value& part : parts->items()) mapped.push_back(MapLeaves(part, replace));
+  return WithParts(value, std::move(mapped));
+}
+
 void ForEachTensor(const Value& value, absl::FunctionRef<void(const Tensor&)> visit) {
-  if (const auto* tensor = value.As<Tensor>()) visit(*tensor);
-  if (const auto* tuple = value.As<Tuple>()) {
-    for (const Value& item : tuple->items()) ForEachTensor(item, visit);
-  }
+  ForEachLeaf(value, [&](const Value& leaf) {
+    if (leaf.Is<Tensor>()) visit(*leaf.As<Tensor>());
+  });
 }
 
 Value MapTensors(const Value& value, absl::FunctionRef<Tensor(const Tensor&)> replace) {
-  if (const auto* tensor = value.As<Tensor>()) return replace(*tensor);
-  const auto* tuple = value.As<Tuple>();
-  if (tuple == nullptr) return value;
-  std::vector<Value> items;
-  for (const Value& item : tuple->items()) items.push_back(MapTensors(item, replace));
-  return MakeTuple(tuple->kind, std::move(items));
+  return MapLeaves(value, [&](const Value& leaf) {
+    return leaf.Is<Tensor>() ? replace(*leaf.As<Tensor>()) : leaf;
+  });
 }
 
 std::string Describe(const Value& value) {
@@ -95,7 +120,15 @@ std::string Describe(const Value& value) {
       },
       [](DType dtype) { return fmt::format("the type {}", Name(dtype)); },
       [](const std::string&) { return std::string("a string"); },
-      [](UserFunction) { return std::string("a function"); },
+      [](const UserFunction&) { return std::string("a function"); },
+      [](Absent) { return std::string("nothing"); },
+      [](StructType type) { return fmt::format("the struct {}", type.syntax->name.text); },
+      [](const Record& record) { return record.type.syntax->name.text; },
+      [](const Spread& spread) {
+        return fmt::format("an array of {}", spread.count.extent.bound());
+      },
+      [](const Walk&) { return std::string("something to loop over"); },
+      [](const Axes&) { return std::string("a mesh axis"); },
       [](const Builtin*) { return std::string("a built-in function"); },
       [](Unit*) { return std::string("a module"); },
   };
@@ -112,18 +145,21 @@ std::string Fingerprint(const Value& value) {
           extents += fmt::format("{} ", dim.extent.bound());
         return extents;
       },
-      [](const Tuple& tuple) {
-        std::string items;
-        for (const Value& item : tuple.items()) items += Fingerprint(item);
-        return items;
-      },
+      [](StructType type) { return fmt::to_string(fmt::ptr(type.syntax)); },
+      [](const Record& record) { return fmt::to_string(fmt::ptr(record.type.syntax)); },
+      [](const Walk& walk) { return fmt::to_string(static_cast<int>(walk.kind)); },
+      [](const Axes& axes) { return fmt::format("{} {}", axes.known, fmt::join(axes.axes, " ")); },
       [](const std::string& text) { return fmt::format("{:?}", text); },
-      [](UserFunction function) { return fmt::to_string(fmt::ptr(function.syntax)); },
+      [](const UserFunction& function) { return fmt::to_string(fmt::ptr(function.syntax)); },
       [](const Builtin* builtin) { return fmt::to_string(fmt::ptr(builtin)); },
       [](Unit* unit) { return fmt::to_string(fmt::ptr(unit)); },
       [](const auto&) { return std::string(); },
   };
-  return fmt::format("{}({})", Describe(value), std::visit(details, value.kind));
+  std::string text = std::visit(details, value.kind);
+  if (const Tuple* parts = Parts(value)) {
+    for (const Value& part : parts->items()) text += Fingerprint(part);
+  }
+  return fmt::format("{}({})", Describe(value), text);
 }
 
 }  // namespace tdsl::frontend

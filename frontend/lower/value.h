@@ -71,11 +71,50 @@ struct Tuple {
 struct UserFunction {
   const syntax::Function* syntax;
   Unit* unit;
+  // Of a closure: a value for each of syntax->mentions, or Absent where that is not a local.
+  std::optional<Tuple> captured;
+};
+
+// No value: a name that a closure does not capture, or a result that is not yet returned.
+struct Absent {};
+
+struct StructType {
+  const syntax::Struct* syntax;
+  Unit* unit;
+};
+
+// A value of a struct.
+struct Record {
+  StructType type;
+  Tuple fields;
+};
+
+// An array that is spread over mesh axes. It is held as one item whose tensors each have a leading
+// dimension of `count`.
+struct Spread {
+  ir::Dim count;
+  Tuple stacked;
+
+  const Value& item() const;
+};
+
+// What `range`, `zip` and `enumerate` give, for a `for` loop.
+struct Walk {
+  enum class Kind : uint8_t { kRange, kZip, kEnumerate };
+  Kind kind;
+  Tuple arguments;
+};
+
+// Mesh axes, as the argument of a collective or of a struct.
+struct Axes {
+  ir::MeshAxes axes;
+  bool known = true;  // A value does not tell its placement, so an inferred one is not known.
 };
 
 struct Value {
   using Kind = std::variant<Poison, None, Integer, Real, Constant, Tensor, Element, Tuple,
-                            ir::DType, std::string, UserFunction, const Builtin*, Unit*>;
+                            ir::DType, std::string, UserFunction, const Builtin*, Unit*, Absent,
+                            StructType, Record, Spread, Walk, Axes>;
   Kind kind;
 
   Value() = default;
@@ -93,6 +132,8 @@ struct Value {
   }
 };
 
+inline const Value& Spread::item() const { return stacked.items().front(); }
+
 Constant Bool(bool value);
 inline Integer SizeValue(const ir::Dim& dim) { return {dim.extent.bound(), dim.name}; }
 Tuple MakeTuple(Tuple::Kind kind, std::vector<Value> items);
@@ -108,12 +149,20 @@ const ir::Shape& ShapeOf(const Value& value);  // Empty for all but a tensor.
 std::optional<__int128> KnownInteger(const Value& value);
 std::optional<bool> KnownBool(const Value& value);
 
-// Whether `value` is a T, or a tuple with one somewhere inside.
+// The values directly inside a tuple, a struct, a closure and so on; null for all else.
+const Tuple* Parts(const Value& value);
+Value WithParts(Value value, std::vector<Value> parts);
+
+// Whether `value` is a T, or has one somewhere inside.
 template <typename T>
 bool Holds(const Value& value) {
-  const Tuple* tuple = value.As<Tuple>();
+  const Tuple* tuple = Parts(value);
   return tuple ? std::ranges::any_of(tuple->items(), Holds<T>) : value.Is<T>();
 }
+
+// A leaf is a value that has no parts.
+void ForEachLeaf(const Value& value, absl::FunctionRef<void(const Value&)> visit);
+Value MapLeaves(const Value& value, absl::FunctionRef<Value(const Value&)> replace);
 
 void ForEachTensor(const Value& value, absl::FunctionRef<void(const Tensor&)> visit);
 

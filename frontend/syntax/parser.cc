@@ -94,6 +94,9 @@ class Converter {
     } else if (auto* external = dynamic_cast<P::ExternDeclarationContext*>(rule)) {
       program.functions.push_back(Convert(external->signature(), external->manual()));
       program.functions.back().is_extern = true;
+      if (const antlr4::Token* path = external->symbol) {
+        program.functions.back().extern_file = {Unquote(path->getText()), Locate(file_, *path)};
+      }
     } else if (auto* function = dynamic_cast<P::FunctionDeclarationContext*>(rule)) {
       program.functions.push_back(Convert(function->signature(), function->manual()));
       program.functions.back().exported = function->exported != nullptr;
@@ -237,7 +240,17 @@ class Converter {
     if (P::ExpressionContext* result = closure->expression()) {
       body.push_back({{Span(result), Return{Optional<Expr>(result)}}});
     }
-    return {{Span(rule), Closure{All<Field>(closure->closureParameter()), std::move(body)}}};
+    Function function{.name = {"closure", Span(rule)},
+                      .parameters = All<Field>(closure->closureParameter()),
+                      .body = std::move(body)};
+    Mentions mentions;
+    mentions.Add(function.body);
+    for (const Field& parameter : function.parameters) {
+      if (parameter.type) mentions.Add(*parameter.type);
+      std::erase_if(mentions.all, [&](const auto& n) { return n.text == parameter.name.text; });
+    }
+    function.mentions = std::move(mentions.all);
+    return {{Span(rule), Closure{std::make_shared<const Function>(std::move(function))}}};
   }
 
   Expr Convert(P::OperationContext* rule) { return ConvertOperators(rule); }

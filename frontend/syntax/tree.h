@@ -14,6 +14,7 @@
 namespace tdsl::frontend::syntax {
 
 struct Expr;
+struct Function;
 struct Statement;
 struct Type;
 using ExprPtr = std::unique_ptr<Expr>;  // Null where the part is optional and left out.
@@ -144,8 +145,7 @@ struct Member {
 };
 
 struct Closure {
-  std::vector<Field> parameters;
-  Block body;
+  std::shared_ptr<const Function> function;
 };
 
 struct Expr : Node<Name, Literal, Unary, Chain, Sequence, Call, Subscript, Member, Closure> {};
@@ -200,6 +200,17 @@ struct While {
 
 struct Statement : Node<Bind, Assign, Return, If, For, While, Expr> {};
 
+// Each name that is used, once, whether or not it is declared inside.
+struct Mentions {
+  void Add(const Block& block);
+  void Add(const Expr& expr);
+  void Add(const Type& type);
+
+  std::vector<Identifier> all;
+  std::vector<Identifier> placed;    // Those that follow an `@`, or are a struct's arguments.
+  std::vector<Identifier> assigned;  // Those that are assigned to or passed `inout`, even in part.
+};
+
 // Declarations
 
 struct Import {
@@ -225,11 +236,13 @@ struct Function {
   Identifier name;
   bool exported = false;
   bool is_extern = false;
+  std::optional<Identifier> extern_file;
   std::vector<Identifier> manual_axes;
   std::vector<Identifier> generics;
   std::vector<Field> parameters;
   TypePtr result;
   Block body;
+  std::vector<Identifier> mentions;  // Of a closure: the names that it may capture.
 };
 
 struct Program {
