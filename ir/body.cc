@@ -1,6 +1,7 @@
 #include "ir/body.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/algorithm/container.h"
 #include "ir/scalar_eval.h"
@@ -106,7 +107,8 @@ NodeId BodyBuilder::Call(ScalarOp op, absl::InlinedVector<NodeId, 3> args) {
 // Bit for bit, so 0.0 is not -0.0.
 bool BodyBuilder::IsNumber(NodeId id, double value) const {
   const Scalar* constant = nodes_[id].As<Scalar>();
-  return constant != nullptr &&
+  // An infinite part of a complex number spoils the other even in a product with 1.
+  return constant != nullptr && !IsComplex(nodes_[id].dtype) &&
          *constant == Convert(Scalar::Float(value), DType::kF64, nodes_[id].dtype);
 }
 
@@ -118,9 +120,28 @@ std::optional<NodeId> BodyBuilder::Simplify(const Apply& apply, DType dtype) {
   const NodeId a = apply.args.front();
   const NodeId b = apply.args.back();
   if (constants.size() == apply.args.size()) {
-    return Constant(dtype, Evaluate(apply.op, dtype, nodes_[b].dtype, constants));
+    const Scalar value = Evaluate(apply.op, dtype, nodes_[b].dtype, constants);
+    // Neither IR text nor CUDA can spell the bits of a NaN.
+    const bool is_odd_nan =
+        apply.op == ScalarOp::kBitcast && IsFloat(dtype) && std::isnan(value.as_float());
+    return is_odd_nan ? std::nullopt : std::optional(Constant(dtype, value));
   }
   switch (apply.op) {
+    case ScalarOp::kReal:
+    case ScalarOp::kImag:
+      if (const Apply* pair = nodes_[a].AsApply(ScalarOp::kComplex)) {
+        return Cast(pair->args[apply.op == ScalarOp::kReal ? 0 : 1], dtype);
+      }
+      [[fallthrough]];
+    case ScalarOp::kConj:
+      if (!IsComplex(nodes_[a].dtype)) return apply.op == ScalarOp::kImag ? Number(dtype, 0) : a;
+      break;
+    case ScalarOp::kBitcast:
+      if (nodes_[a].dtype == dtype) return a;
+      if (const Apply* inner = nodes_[a].AsApply(ScalarOp::kBitcast)) {
+        return Add({dtype, Apply{ScalarOp::kBitcast, inner->args}});
+      }
+      break;
     case ScalarOp::kAdd:  // Adding 0.0 would turn -0.0 into 0.0.
       if (IsNumber(a, -0.0)) return b;
       if (IsNumber(b, -0.0)) return a;

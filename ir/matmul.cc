@@ -83,8 +83,8 @@ std::optional<Contraction> AsContraction(const Function& function, const Op& op)
 
   const DType dtype = body.nodes[*a].dtype;
   const DType result = function.type(op.results[0]).dtype;
-  if (!IsFloat(dtype) || body.nodes[*b].dtype != dtype || yield.dtype != AccumulatorFor(dtype) ||
-      (result != dtype && result != yield.dtype)) {
+  if (!IsInexact(dtype) || body.nodes[*b].dtype != dtype || yield.dtype != AccumulatorFor(dtype) ||
+      (result != dtype && result != yield.dtype && !IsFloat8(dtype))) {
     return std::nullopt;
   }
 
@@ -110,6 +110,8 @@ std::optional<Matmul> AsMatmul(const Function& function, const Op& op) {
   std::optional<Contraction> roles = AsContraction(function, op);
   if (!roles) return std::nullopt;
   const Compute& compute = *op.As<Compute>();
+  // cuBLASLt takes 8-bit floats only from sm_89 on, in one layout, and with sums coarser than f32.
+  if (IsFloat8(compute.body.nodes[roles->a].dtype)) return std::nullopt;
   const Space& space = compute.space;
   const std::vector<Index> point = space.VarsOrZeros();
   const auto address_of = [&](NodeId id) {

@@ -201,6 +201,9 @@ class FunctionPrinter {
                          IndicesText(read->indices, axes));
     }
     const Apply& apply = *node.As<Apply>();
+    if (apply.op == ScalarOp::kBitcast) {
+      return fmt::format("bitcast.{}({})", Name(node.dtype), texts[apply.args[0]]);
+    }
     return fmt::format("{}({})",
                        apply.op == ScalarOp::kCast ? Name(node.dtype) : Info(apply.op).name,
                        List(apply.args, [&](NodeId arg) { return texts[arg]; }));

@@ -4,10 +4,13 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <type_traits>
 #include <utility>
 
 #include "absl/base/optimization.h"
+#include "ir/bits.h"
+#include "ir/complex_eval.h"
 
 namespace tdsl::ir {
 namespace {
@@ -17,6 +20,7 @@ using enum ScalarOp;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kFractionBits = 52;  // Of a double.
 
+Scalar Box(Scalar value) { return value; }
 Scalar Box(double value) { return Scalar::Float(value); }
 Scalar Box(std::integral auto value) { return Scalar::Integer(static_cast<int64_t>(value)); }
 
@@ -49,32 +53,20 @@ class Mapper {
 int Width(DType type) { return 8 * SizeOf(type); }
 
 Scalar Highest(DType type) {
+  if (type == DType::kF8E4M3) return Box(448.0);
   if (IsFloat(type)) return Box(kInfinity);
   if (type == DType::kBool) return Box(true);
   return Box(~uint64_t{0} >> (64 - Width(type) + (IsSignedInteger(type) ? 1 : 0)));
 }
 
 Scalar Lowest(DType type) {
-  if (IsFloat(type)) return Box(-kInfinity);
+  if (IsFloat(type)) return Box(-Highest(type).as_float());
   return IsSignedInteger(type) ? Box(~Highest(type).as_signed()) : Box(0);
 }
 
-constexpr double PowerOfTwo(int exponent) {
-  return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << kFractionBits);
-}
-
-// Adding a number whose last place is the narrow type's makes the hardware do the rounding.
-template <int kFraction, int kMaxExponent>
-double RoundToNarrow(double x) {
-  constexpr double kOverflow = PowerOfTwo(kMaxExponent + 1);
-  const double size = std::abs(x);
-  if (!(size < kOverflow)) return x * kInfinity;
-  const auto binade =
-      std::bit_cast<double>(std::bit_cast<uint64_t>(size) & std::bit_cast<uint64_t>(kInfinity));
-  const double shift =
-      std::max(binade, PowerOfTwo(1 - kMaxExponent)) * PowerOfTwo(kFractionBits - kFraction);
-  const double rounded = (size + shift) - shift;
-  return std::copysign(rounded < kOverflow ? rounded : kInfinity, x);
+// The hardware would change a signalling NaN.
+double RoundToFloat(double x) {
+  return std::isnan(x) ? RoundTo(DType::kF32, x) : static_cast<float>(x);
 }
 
 // The next two round to odd, after which rounding to a narrower type is as if done only once.
@@ -115,6 +107,29 @@ double FloatMaximum(double x, double y) {
   return std::isnan(x) || x > y || (x == y && std::signbit(y)) ? x : y;
 }
 
+double NextAfter(double x, double y, DType type) {
+  if (std::isnan(x) || std::isnan(y)) return x + y;
+  if (x == y) return y;
+  if (x == 0) return std::copysign(FromBits(1, type).as_float(), y);
+  const uint64_t bits = ToBits(Box(x), type);
+  return FromBits((x < y) == (x > 0) ? bits + 1 : bits - 1, type).as_float();
+}
+
+// Winitzki's approximation, good to 0.2%, and then Newton's method.
+double ErfInv(double y) {
+  const double size = std::abs(y);
+  if (!(size < 1)) return size == 1 ? y * kInfinity : NAN;
+  constexpr double kA = 0.147;
+  const double log = std::log1p(-size) + std::log1p(size);
+  const double middle = 2 / (std::numbers::pi * kA) + log / 2;
+  double x = size < 0.01 ? size : std::sqrt(std::sqrt(middle * middle - log / kA) - middle);
+  for (int step = 0; step < 5; ++step) {
+    const double excess = size < 0.5 ? std::erf(x) - size : (1 - size) - std::erfc(x);
+    x -= excess * std::exp(x * x) / (2 * std::numbers::inv_sqrtpi);
+  }
+  return std::copysign(x, y);
+}
+
 template <typename T>
 uint64_t IntegerFloorDivide(T x, T y) {
   if (y == 0) return 0;
@@ -153,7 +168,7 @@ double FromKey(int64_t key, DType type) {
 }
 
 void CastFloats(DType to, Mapper<double> map) {
-  if (IsFloat(to)) return map([](double x) { return x; });
+  if (IsInexact(to)) return map([](double x) { return x; });
   if (to == DType::kBool) return map([](double x) { return x != 0; });
   const uint64_t lowest = Lowest(to).as_unsigned();
   const uint64_t highest = Highest(to).as_unsigned();
@@ -165,10 +180,18 @@ void CastFloats(DType to, Mapper<double> map) {
   });
 }
 
+void CastComplex(DType to, std::span<const Scalar* const> args, std::span<Scalar> out) {
+  if (!IsComplex(to) && to != DType::kBool) return CastFloats(to, {args, out});
+  for (size_t i = 0; i < out.size(); ++i) {
+    const Scalar z = args[0][i];
+    out[i] = IsComplex(to) ? z : Box(z.as_float() != 0 || z.imag() != 0);
+  }
+}
+
 template <typename T>
 void CastIntegers(DType to, Mapper<T> map) {
-  if (!IsFloat(to)) return map([](T x) { return x; });
-  if (to == DType::kF64) return map([](T x) { return static_cast<double>(x); });
+  if (!IsInexact(to)) return map([](T x) { return x; });
+  if (PartOf(to) == DType::kF64) return map([](T x) { return static_cast<double>(x); });
   map([](T x) {
     return std::cmp_less(x, 0) ? -ToOddDouble(-static_cast<uint64_t>(x)) : ToOddDouble(x);
   });
@@ -185,7 +208,9 @@ void EvaluateCommon(ScalarOp op, Mapper<T> map) {
     case kLessEqual: return map([](T x, T y) { return x <= y; });
     case kGreater: return map([](T x, T y) { return x > y; });
     case kGreaterEqual: return map([](T x, T y) { return x >= y; });
-    case kWhere: return map([](T c, T x, T y) { return std::bit_cast<uint64_t>(c) != 0 ? x : y; });
+    case kReal:
+    case kConj: return map([](T x) { return x; });
+    case kImag: return map([](T) { return T{0}; });
     default: ABSL_UNREACHABLE();
   }
   // clang-format on
@@ -198,12 +223,14 @@ void EvaluateFloats(ScalarOp op, DType result, Mapper<double> map) {
     case kNegative: return map([](T x) { return -x; });
     case kAbs: return map([](T x) { return std::abs(x); });
     case kSign: return map([](T x) { return x > 0 ? 1.0 : x < 0 ? -1.0 : x == 0 ? 0.0 : x; });
+    case kAngle: return map([](T x) { return std::atan2(0.0, x); });
     case kFloor: return map([](T x) { return std::floor(x); });
     case kCeil: return map([](T x) { return std::ceil(x); });
     case kRound: return map([](T x) { return std::nearbyint(x); });
     case kTrunc: return map([](T x) { return std::trunc(x); });
     case kSqrt: return map([](T x) { return std::sqrt(x); });
     case kRsqrt: return map([](T x) { return 1 / std::sqrt(x); });
+    case kCbrt: return map([](T x) { return std::cbrt(x); });
     case kExp: return map([](T x) { return std::exp(x); });
     case kExp2: return map([](T x) { return std::exp2(x); });
     case kExpm1: return map([](T x) { return std::expm1(x); });
@@ -224,6 +251,10 @@ void EvaluateFloats(ScalarOp op, DType result, Mapper<double> map) {
     case kAcosh: return map([](T x) { return std::acosh(x); });
     case kAtanh: return map([](T x) { return std::atanh(x); });
     case kErf: return map([](T x) { return std::erf(x); });
+    case kErfc: return map([](T x) { return std::erfc(x); });
+    case kErfInv: return map(ErfInv);
+    case kLgamma: return map([](T x) { return std::lgamma(x); });
+    case kSignBit: return map([](T x) { return std::signbit(x); });
     case kIsNan: return map([](T x) { return std::isnan(x); });
     case kIsInf: return map([](T x) { return std::isinf(x); });
     case kIsFinite: return map([](T x) { return std::isfinite(x); });
@@ -237,6 +268,8 @@ void EvaluateFloats(ScalarOp op, DType result, Mapper<double> map) {
     case kAtan2: return map([](T x, T y) { return std::atan2(x, y); });
     case kHypot: return map([](T x, T y) { return std::hypot(x, y); });
     case kCopySign: return map([](T x, T y) { return std::copysign(x, y); });
+    case kNextAfter: return map([=](T x, T y) { return NextAfter(x, y, result); });
+    case kComplex: return map(Scalar::Complex);
     case kMaximum: return map([](T x, T y) { return FloatMaximum(x, y); });
     case kMinimum: return map([](T x, T y) { return -FloatMaximum(-x, -y); });
     case kFma: return result == DType::kF64 ? map([](T x, T y, T z) { return std::fma(x, y, z); })
@@ -254,6 +287,7 @@ void EvaluateFloats(ScalarOp op, DType result, Mapper<double> map) {
 template <typename T>
 void EvaluateIntegers(ScalarOp op, DType result, Mapper<T> map) {
   using U = uint64_t;
+  const int spare = 64 - Width(result);
   // clang-format off
   switch (op) {
     case kNegative: return map([](U x) { return -x; });
@@ -276,6 +310,8 @@ void EvaluateIntegers(ScalarOp op, DType result, Mapper<T> map) {
     case kBitwiseXor: return map([](U x, U y) { return x ^ y; });
     case kShiftLeft: return map([](U x, U count) { return count < 64 ? x << count : 0; });
     case kShiftRight: return map([](T x, U count) { return count < 64 ? x >> count : x >> 63 >> 1; });
+    case kBitCount: return map([=](U x) { return std::popcount(x << spare); });
+    case kLeadingZeros: return map([=](U x) { return std::min(std::countl_zero(x << spare), 64 - spare); });
     case kCast: return CastIntegers(result, map);
     case kFromKey: return map([=](int64_t key) { return FromKey(key, result); });
     default: return EvaluateCommon(op, map);
@@ -289,26 +325,31 @@ void Narrow(DType type, std::span<Scalar> values) {
   const std::array<const Scalar*, 1> args = {values.data()};
   const Mapper<double> floats(args, values);
   const Mapper<uint64_t> integers(args, values);
-  const int spare = 64 - Width(type);
+  const int spare = 64 - Width(PartOf(type));
   if (spare == 0) return;
-  switch (type) {
-    case DType::kBool:
-      return integers([](uint64_t x) { return x != 0; });
-    case DType::kF16:
-      return floats([](double x) { return RoundToNarrow<10, 15>(x); });
-    case DType::kBF16:
-      return floats([](double x) { return RoundToNarrow<7, 127>(x); });
-    case DType::kF32:
-      return floats([](double x) -> double { return static_cast<float>(x); });
-    default:
-      if (IsUnsignedInteger(type)) return integers([=](uint64_t x) { return x << spare >> spare; });
-      return integers([=](uint64_t x) { return static_cast<int64_t>(x << spare) >> spare; });
+  if (type == DType::kBool) return integers([](uint64_t x) { return x != 0; });
+  if (type == DType::kF32) return floats([](double x) { return RoundToFloat(x); });
+  if (IsFloat(type)) return floats([=](double x) { return RoundTo(type, x); });
+  if (IsUnsignedInteger(type)) return integers([=](uint64_t x) { return x << spare >> spare; });
+  if (IsSignedInteger(type)) {
+    return integers([=](uint64_t x) { return static_cast<int64_t>(x << spare) >> spare; });
   }
+  for (Scalar& z : values) z = Scalar::Complex(RoundToFloat(z.as_float()), RoundToFloat(z.imag()));
 }
 
 void EvaluateEach(ScalarOp op, DType result, DType argument, std::span<const Scalar* const> args,
                   std::span<Scalar> out) {
-  if (IsFloat(argument)) {
+  if (op == kWhere) {
+    for (size_t i = 0; i < out.size(); ++i) out[i] = args[args[0][i].as_unsigned() != 0 ? 1 : 2][i];
+    return;
+  }
+  if (op == kBitcast) {
+    for (size_t i = 0; i < out.size(); ++i) out[i] = FromBits(ToBits(args[0][i], argument), result);
+    return;
+  }
+  if (IsComplex(argument)) {
+    op == kCast ? CastComplex(result, args, out) : EvaluateComplex(op, args, out);
+  } else if (IsFloat(argument)) {
     EvaluateFloats(op, result, {args, out});
   } else if (IsSignedInteger(argument)) {
     EvaluateIntegers<int64_t>(op, result, {args, out});

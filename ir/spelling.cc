@@ -53,6 +53,10 @@ std::string NameText(std::string_view name) {
 
 std::string ConstantText(Scalar value, DType type) {
   if (type == DType::kBool) return value.as_unsigned() != 0 ? "true" : "false";
+  if (IsComplex(type)) {
+    return fmt::format("complex({}, {})", ConstantText(value, PartOf(type)),
+                       ConstantText(Scalar::Float(value.imag()), PartOf(type)));
+  }
   std::string digits;
   if (type == DType::kF64) {
     digits = fmt::to_string(value.as_float());

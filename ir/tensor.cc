@@ -1,16 +1,17 @@
 #include "ir/tensor.h"
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
 #include <functional>
-#include <limits>
 #include <numeric>
 #include <type_traits>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "fmt/format.h"
+#include "ir/bits.h"
 #include "ir/box.h"
 #include "ir/scalar_eval.h"
 
@@ -37,36 +38,34 @@ struct Boolean : Native<uint8_t> {
   static Scalar Decode(Bits bits) { return Scalar::Integer(bits != 0 ? 1 : 0); }
 };
 
-struct BFloat {
-  using Bits = uint16_t;
+template <DType kType, typename Unsigned>
+struct Packed {
+  using Bits = Unsigned;
+  static Scalar Decode(Bits bits) { return FromBits(bits, kType); }
+  static Bits Encode(Scalar value) { return static_cast<Bits>(ToBits(value, kType)); }
+};
+
+// The hardware converts faster, but would change a signalling NaN.
+struct Single {
+  using Bits = uint32_t;
   static Scalar Decode(Bits bits) {
-    return Scalar::Float(std::bit_cast<float>(uint32_t{bits} << 16));
+    const auto x = std::bit_cast<float>(bits);
+    return std::isnan(x) ? FromBits(bits, DType::kF32) : Scalar::Float(x);
   }
   static Bits Encode(Scalar value) {
-    return std::bit_cast<uint32_t>(static_cast<float>(value.as_float())) >> 16;
+    if (std::isnan(value.as_float())) return static_cast<Bits>(ToBits(value, DType::kF32));
+    return std::bit_cast<Bits>(static_cast<float>(value.as_float()));
   }
 };
 
-// Lined up with a double's bits, a finite half differs from it only by the exponent's bias.
-struct Half {
-  using Bits = uint16_t;
-  static constexpr uint64_t kSign = 0x8000, kInfinity = 0x7c00, kNan = 0x7e00;
-  static constexpr int kShift = 42;
-  static constexpr double kBias = 0x1p1008;
-
+template <typename Part>
+struct Pair {
+  using Bits = std::array<typename Part::Bits, 2>;
   static Scalar Decode(Bits bits) {
-    const uint64_t rest = bits & ~kSign;
-    const double size = rest < kInfinity    ? std::bit_cast<double>(rest << kShift) * kBias
-                        : rest == kInfinity ? std::numeric_limits<double>::infinity()
-                                            : std::numeric_limits<double>::quiet_NaN();
-    return Scalar::Float(std::copysign(size, (bits & kSign) != 0 ? -1.0 : 1.0));
+    return Scalar::Complex(Part::Decode(bits[0]).as_float(), Part::Decode(bits[1]).as_float());
   }
   static Bits Encode(Scalar value) {
-    const double size = std::abs(value.as_float());
-    const uint64_t rest = std::isfinite(size) ? std::bit_cast<uint64_t>(size / kBias) >> kShift
-                          : std::isinf(size)  ? kInfinity
-                                              : kNan;
-    return rest | (std::signbit(value.as_float()) ? kSign : 0);
+    return {Part::Encode(value), Part::Encode(Scalar::Float(value.imag()))};
   }
 };
 
@@ -83,10 +82,14 @@ void WithCodec(DType type, F f) {
     case DType::kU16: return f(Native<uint16_t>());
     case DType::kU32: return f(Native<uint32_t>());
     case DType::kU64: return f(Native<uint64_t>());
-    case DType::kF16: return f(Half());
-    case DType::kBF16: return f(BFloat());
-    case DType::kF32: return f(Native<float>());
+    case DType::kF8E4M3: return f(Packed<DType::kF8E4M3, uint8_t>());
+    case DType::kF8E5M2: return f(Packed<DType::kF8E5M2, uint8_t>());
+    case DType::kF16: return f(Packed<DType::kF16, uint16_t>());
+    case DType::kBF16: return f(Packed<DType::kBF16, uint16_t>());
+    case DType::kF32: return f(Single());
     case DType::kF64: return f(Native<double>());
+    case DType::kC64: return f(Pair<Single>());
+    case DType::kC128: return f(Pair<Native<double>>());
   }
   // clang-format on
 }

@@ -23,6 +23,7 @@ constexpr std::string_view kWords =
     "I alloca assert complex errno i386 imaginary linux math_errhandling noreturn offsetof "
     "sched_priority stderr stdin stdout unix "
     // What generated code refers to.
+    "c64 c128 double2 f8e4m3 f8e5m2 float2 "
     "bf16 blockDim blockIdx cub dim3 f16 gridDim int8_t int16_t int32_t int64_t kernels size_t std "
     "tdsl threadIdx uint8_t uint16_t uint32_t uint64_t warpSize abs max min isfinite isinf isnan "
     "signbit";

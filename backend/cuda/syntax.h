@@ -134,7 +134,7 @@ struct Function {
   Block body;
 };
 
-// "float", "int64_t"... f16 and bf16 are the aliases of runtime/device/types.cuh.
+// "float", "int64_t"... Narrow and complex types are the aliases of runtime/device/types.cuh.
 std::string_view TypeName(ir::DType type);
 
 }  // namespace tdsl::backend::cuda

@@ -83,8 +83,10 @@ enum {{
 #endif
 )";
 
-// The header includes neither cuda_fp16.h nor cuda_bf16.h, which are C++.
+// The header includes none of cuda_fp8.h, cuda_fp16.h and cuda_bf16.h, which are C++.
 std::string_view TypeNameInC(ir::DType type) {
+  if (IsComplex(type)) return type == ir::DType::kC64 ? "float2" : "double2";
+  if (IsFloat8(type)) return type == ir::DType::kF8E4M3 ? "__nv_fp8_e4m3" : "__nv_fp8_e5m2";
   if (type == ir::DType::kF16) return "__half";
   return type == ir::DType::kBF16 ? "__nv_bfloat16" : cuda::TypeName(type);
 }
@@ -239,8 +241,7 @@ std::string Api::Header() const {
   for (const Export& entry : exports_) {
     cuda::Function function = Entry(entry, [&](ir::DType type) {
       const std::string_view name = TypeNameInC(type);
-      if (name != cuda::TypeName(type))
-        types.insert(fmt::format("typedef struct {0} {0};\n", name));
+      if (name.starts_with("__")) types.insert(fmt::format("typedef struct {0} {0};\n", name));
       return name;
     });
     function.comments = Document(entry);

@@ -61,9 +61,11 @@ std::string SharedSource::AddKernel(const Kernel& kernel) {
 }
 
 Expr SharedSource::UseType(ir::DType type) {
-  if (type == ir::DType::kF16 || type == ir::DType::kBF16) {
+  if (IsComplex(type) || AccumulatorFor(type) != type) {
     aliased_types_.insert(type);
-    UseHeader("runtime/device/types.cuh");
+    UseHeader(IsComplex(type)  ? "runtime/device/complex.cuh"
+              : IsFloat8(type) ? "runtime/device/float8.cuh"
+                               : "runtime/device/types.cuh");
   }
   return cuda::Name(cuda::TypeName(type));
 }

@@ -78,6 +78,7 @@ Expr SpellFloat(double value, DType dtype) {
     text += "f";
   }
   const Expr literal = cuda::Literal(text);
+  if (IsFloat8(dtype)) return SpellApply(ScalarOp::kCast, dtype, DType::kF32, false, {literal});
   return dtype == DType::kF32 ? literal : cuda::Call(cuda::TypeName(dtype), {literal});
 }
 
@@ -85,6 +86,11 @@ Expr SpellFloat(double value, DType dtype) {
 
 Expr SpellConstant(ir::Scalar value, DType dtype) {
   if (IsFloat(dtype)) return SpellFloat(value.as_float(), dtype);
+  if (IsComplex(dtype)) {
+    return cuda::Braces(
+        {SpellFloat(value.as_float(), PartOf(dtype)), SpellFloat(value.imag(), PartOf(dtype))},
+        cuda::TypeName(dtype));
+  }
   const int64_t number = value.as_signed();
   if (dtype == DType::kBool) return cuda::Literal(number != 0 ? "true" : "false");
   if (dtype == DType::kI32) {
@@ -102,16 +108,18 @@ Expr SpellConstant(ir::Scalar value, DType dtype) {
 
 Expr SpellApply(ScalarOp op, DType result, DType argument, bool on_lanes,
                 std::vector<Expr> arguments) {
-  if (op == ScalarOp::kCast) {
-    return cuda::Call("tdsl::cast", {cuda::Name(cuda::TypeName(result))}, std::move(arguments));
+  const std::string function = fmt::format("tdsl::{}", Info(op).name);
+  if (op == ScalarOp::kCast || op == ScalarOp::kBitcast) {
+    return cuda::Call(function, {cuda::Name(cuda::TypeName(result))}, std::move(arguments));
   }
   if (op == ScalarOp::kWhere && !on_lanes) {
     return cuda::Ternary(arguments[0], arguments[1], arguments[2]);
   }
   const Operator* row = OperatorFor(op);
   const bool is_native = argument == DType::kF32 || argument == DType::kF64;
-  if (row == nullptr || (row->is_arithmetic && !on_lanes && !is_native)) {
-    return cuda::Call(fmt::format("tdsl::{}", Info(op).name), std::move(arguments));
+  const bool has_no_operators = IsComplex(argument) || IsFloat8(argument);
+  if (row == nullptr || (!on_lanes && (has_no_operators || (row->is_arithmetic && !is_native)))) {
+    return cuda::Call(function, std::move(arguments));
   }
   return arguments.size() == 1 ? cuda::Unary(row->symbol, arguments[0])
                                : cuda::Binary(row->symbol, arguments[0], arguments[1]);

@@ -16,7 +16,11 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Narrow floats err by a few roundings. Wide ones also by the order of long sums in their own type.
 double ToleranceFor(ir::DType dtype) {
-  switch (dtype) {
+  switch (PartOf(dtype)) {
+    case ir::DType::kF8E5M2:
+      return 0.25;
+    case ir::DType::kF8E4M3:
+      return 0.125;
     case ir::DType::kBF16:
       return 3e-2;
     case ir::DType::kF16:
@@ -50,8 +54,10 @@ double ToleranceFor(const ir::Function& function, const ir::Block& block) {
 double RootMeanSquare(const ir::Tensor& tensor) {
   long double total = 0;  // Its range holds the square of any f64.
   for (int64_t offset = 0; offset < tensor.size(); ++offset) {
-    const long double value = tensor.Get(offset).as_float();
-    if (std::isfinite(value)) total += value * value;
+    const ir::Scalar value = tensor.Get(offset);
+    for (const long double part : {value.as_float(), value.imag()}) {
+      if (std::isfinite(part)) total += part * part;
+    }
   }
   return static_cast<double>(std::sqrt(total / static_cast<long double>(tensor.size())));
 }
@@ -60,6 +66,15 @@ double RelativeError(double actual, double expected, double typical) {
   if (actual == expected || (std::isnan(actual) && std::isnan(expected))) return 0;
   if (!std::isfinite(actual) || !std::isfinite(expected)) return kInfinity;
   return std::abs(actual - expected) / (std::abs(expected) + typical);
+}
+
+// Each part of a complex number may err in proportion to the other too.
+double RelativeError(ir::Scalar actual, ir::Scalar expected, double typical) {
+  const auto slack = [&](double other) {
+    return typical + (std::isfinite(other) ? std::abs(other) : 0);
+  };
+  return std::max(RelativeError(actual.as_float(), expected.as_float(), slack(expected.imag())),
+                  RelativeError(actual.imag(), expected.imag(), slack(expected.as_float())));
 }
 
 std::string Subscript(const std::vector<int64_t>& shape, int64_t offset) {
@@ -83,7 +98,7 @@ double ToleranceFor(const ir::Module& module) {
 
 Comparison Compare(std::string_view name, const ir::Tensor& actual, const ir::Tensor& expected,
                    double tolerance) {
-  const bool is_float = IsFloat(expected.dtype());
+  const bool is_float = IsInexact(expected.dtype());
   const double typical = is_float ? RootMeanSquare(expected) : 0;
   int64_t mismatches = 0;
   int64_t worst = 0;
@@ -92,7 +107,7 @@ Comparison Compare(std::string_view name, const ir::Tensor& actual, const ir::Te
     const ir::Scalar a = actual.Get(offset);
     const ir::Scalar b = expected.Get(offset);
     if (a == b) continue;
-    const double error = is_float ? RelativeError(a.as_float(), b.as_float(), typical) : kInfinity;
+    const double error = is_float ? RelativeError(a, b, typical) : kInfinity;
     if (error > tolerance) ++mismatches;
     if (error > worst_error) {
       worst_error = error;

@@ -40,11 +40,39 @@ absl::Status AddSafetensors(const ir::Function& entry, const std::string& path,
                             StoredTensors& tensors) {
   ABSL_ASSIGN_OR_RETURN(const StoredTensors file, OpenSafetensors(path));
   for (const ir::Port& port : entry.inputs) {
-    const auto found = file.find(port.name);
-    if (found != file.end()) {
-      ABSL_RETURN_IF_ERROR(AddOnce(tensors, port.name, found->second));
+    std::vector<std::string> keys = KeysOf(port).keys;
+    if (file.contains(port.name)) keys = {port.name};
+    for (const std::string& key : keys) {
+      if (!file.contains(key)) continue;
+      ABSL_RETURN_IF_ERROR(AddOnce(tensors, key, file.at(key)));
     }
   }
+  return absl::OkStatus();
+}
+
+// Joins the items of a spread array, which may come from several files, under the port's name.
+absl::Status StackItems(const ir::Port& port, StoredTensors& tensors) {
+  const auto [rank, keys] = KeysOf(port);
+  const auto is_given = [&](const std::string& key) { return tensors.contains(key); };
+  if (is_given(port.name)) return absl::OkStatus();
+  const auto first = std::ranges::find_if(keys, is_given);
+  if (first == keys.end()) return absl::OkStatus();
+
+  const StoredTensor& model = tensors.at(*first);
+  StoredTensor stack = model;
+  stack.data = {};
+  for (const std::string& key : keys) {
+    if (!is_given(key)) return Error("input '{}' is given, but '{}' is missing", *first, key);
+    const StoredTensor& item = stack.pieces.emplace_back(tensors.at(key));
+    if (item.type_name != model.type_name || item.shape != model.shape) {
+      return Error("inputs '{}' and '{}' must be alike, but are {} and {}", *first, key,
+                   Describe(model.type_name, model.shape), Describe(item.type_name, item.shape));
+    }
+  }
+  for (int d = 0; d < rank; ++d) {
+    stack.shape.insert(stack.shape.begin() + d, port.type.shape[d].extent.bound());
+  }
+  tensors[port.name] = std::move(stack);
   return absl::OkStatus();
 }
 
@@ -63,6 +91,9 @@ absl::StatusOr<StoredTensors> OpenSources(const ir::Function& entry,
   for (const std::string& source : sources) {
     ABSL_RETURN_IF_ERROR(IsNpySource(source) ? AddNpy(entry, source, named)
                                              : AddSafetensors(entry, source, bundled));
+  }
+  for (const ir::Port& port : entry.inputs) {
+    ABSL_RETURN_IF_ERROR(StackItems(port, bundled));
   }
   named.merge(bundled);
   return named;

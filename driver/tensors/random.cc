@@ -19,7 +19,15 @@ double StandardDeviation(const ir::Port& port, const ir::Port& first) {
 }
 
 // The standard fixes the engine's bits but not what its distributions make of them.
-ir::Scalar FromBits(uint64_t bits, ir::DType dtype, double deviation) {
+ir::Scalar Draw(std::mt19937_64& engine, ir::DType dtype, double deviation) {
+  if (IsComplex(dtype)) {
+    const auto part = [&] {
+      return Draw(engine, PartOf(dtype), deviation / std::numbers::sqrt2).as_float();
+    };
+    const double real = part();
+    return ir::Scalar::Complex(real, part());
+  }
+  const uint64_t bits = engine();
   if (IsFloat(dtype)) {
     const double centered = static_cast<double>(static_cast<int64_t>(bits)) * 0x1p-63;
     return ir::Scalar::Float(centered * std::numbers::sqrt3 * deviation);
@@ -40,7 +48,7 @@ ir::Tensor RandomInput(const ir::Port& port, const ir::Port& first, uint64_t see
   const double deviation = StandardDeviation(port, first);
   ir::Tensor tensor(port.type.dtype, ir::Extents(port.type.shape));
   for (int64_t offset = 0; offset < tensor.size(); ++offset) {
-    tensor.Set(offset, FromBits(engine(), tensor.dtype(), deviation));
+    tensor.Set(offset, Draw(engine, tensor.dtype(), deviation));
   }
   return tensor;
 }

@@ -28,7 +28,16 @@ std::string FormatElements(const ir::Tensor& tensor) {
 }  // namespace
 
 absl::Status CheckResultFile(const fs::path& path, std::span<const ir::Port> ports) {
-  if (path.extension() == ".safetensors") return absl::OkStatus();
+  if (path.extension() == ".safetensors") {
+    for (const ir::Port& port : ports) {
+      if (port.type.dtype != ir::DType::kC128) continue;
+      return Error(
+          "'{}' cannot go to a .safetensors file, as the format has no c128: use .npy, or return "
+          "its real and imag",
+          port.name);
+    }
+    return absl::OkStatus();
+  }
   if (path.extension() != ".npy") {
     return Error("cannot write '{}': results go to a .safetensors or .npy file", path.string());
   }
@@ -36,9 +45,10 @@ absl::Status CheckResultFile(const fs::path& path, std::span<const ir::Port> por
     return Error("a .npy file holds one tensor, but the program has {} results: use .safetensors",
                  ports.size());
   }
-  if (ports.front().type.dtype == ir::DType::kBF16) {
-    return Error("'{}' cannot go to a .npy file, as NumPy has no bf16: use .safetensors",
-                 ports.front().name);
+  const ir::DType dtype = ports.front().type.dtype;
+  if (dtype == ir::DType::kBF16 || IsFloat8(dtype)) {
+    return Error("'{}' cannot go to a .npy file, as NumPy has no {}: use .safetensors",
+                 ports.front().name, Name(dtype));
   }
   return absl::OkStatus();
 }

@@ -53,7 +53,7 @@ absl::StatusOr<StoredTensor> ReadEntry(const std::string& path, const std::strin
                          .shape = *shape,
                          .data = {data.mapping, data.bytes.substr(offsets->front(), size)}};
   const auto known = std::ranges::find(StoredTypes(), tensor.type_name, &StoredType::safetensors);
-  if (known == StoredTypes().end()) return tensor;
+  if (known == StoredTypes().end() || tensor.type_name.empty()) return tensor;
   if (ByteSize(known->dtype, *shape) != size) {
     return Error("'{}' has a bad header: '{}' is {}, which does not take the {} bytes given to it",
                  path, name, Describe(Name(known->dtype), *shape), size);
@@ -102,10 +102,15 @@ OutputFile EncodeSafetensors(const fs::path& path, std::span<const ir::Port> por
   size_t offset = 0;
   for (const size_t i : order) {
     const std::string_view bytes = file.tail.emplace_back(BytesOf(tensors[i]));
-    header[ports[i].name] = {{"dtype", StoredTypeOf(tensors[i].dtype()).safetensors},
-                             {"shape", tensors[i].shape()},
-                             {"data_offsets", {offset, offset + bytes.size()}}};
-    offset += bytes.size();
+    const auto [rank, keys] = KeysOf(ports[i]);
+    const std::vector<int64_t> shape(tensors[i].shape().begin() + rank, tensors[i].shape().end());
+    for (const std::string& key : keys) {
+      const size_t end = offset + bytes.size() / keys.size();
+      header[key] = {{"dtype", StoredTypeOf(tensors[i].dtype()).safetensors},
+                     {"shape", shape},
+                     {"data_offsets", {offset, end}}};
+      offset = end;
+    }
   }
   std::string text = header.dump();
   const uint64_t padded = (text.size() + kPrefixSize - 1) / kPrefixSize * kPrefixSize;

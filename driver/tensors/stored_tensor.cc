@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "driver/error.h"
 #include "fmt/ranges.h"
 
@@ -13,17 +14,37 @@ namespace {
 
 using ir::DType;
 
-// NumPy has no bf16 of its own, and saves that of ml_dtypes as two raw bytes.
+// NumPy has no bf16 or 8-bit floats of its own. These are how it saves those of ml_dtypes.
 constexpr StoredType kStoredTypes[] = {
-    {DType::kBool, "BOOL", "b1"}, {DType::kI8, "I8", "i1"},     {DType::kI16, "I16", "i2"},
-    {DType::kI32, "I32", "i4"},   {DType::kI64, "I64", "i8"},   {DType::kU8, "U8", "u1"},
-    {DType::kU16, "U16", "u2"},   {DType::kU32, "U32", "u4"},   {DType::kU64, "U64", "u8"},
-    {DType::kF16, "F16", "f2"},   {DType::kBF16, "BF16", "V2"}, {DType::kF32, "F32", "f4"},
-    {DType::kF64, "F64", "f8"},
+    {DType::kBool, "BOOL", "b1"},      {DType::kI8, "I8", "i1"},
+    {DType::kI16, "I16", "i2"},        {DType::kI32, "I32", "i4"},
+    {DType::kI64, "I64", "i8"},        {DType::kU8, "U8", "u1"},
+    {DType::kU16, "U16", "u2"},        {DType::kU32, "U32", "u4"},
+    {DType::kU64, "U64", "u8"},        {DType::kF16, "F16", "f2"},
+    {DType::kBF16, "BF16", "V2"},      {DType::kF32, "F32", "f4"},
+    {DType::kF64, "F64", "f8"},        {DType::kC64, "C64", "c8"},
+    {DType::kC128, "", "c16"},         {DType::kF8E4M3, "F8_E4M3", "V1"},
+    {DType::kF8E5M2, "F8_E5M2", "f1"},
 };
 
 bool Widens(DType from, DType to) {
-  return IsFloat(from) && IsFloat(to) && SizeOf(from) < SizeOf(to);
+  return IsInexact(from) && IsComplex(from) == IsComplex(to) && Holds(to, from);
+}
+
+// Whether each size in `stored` is the product of one or more consecutive sizes in `declared`.
+bool IsFactoredAs(std::span<const int64_t> stored, std::span<const int64_t> declared) {
+  if (stored.empty()) return declared.empty();
+  for (size_t count = 1; count <= declared.size(); ++count) {
+    if (ByteSize(DType::kU8, declared.first(count)) == stored.front() &&
+        IsFactoredAs(stored.subspan(1), declared.subspan(count))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+std::string FormatFloat(double value, DType dtype) {
+  return dtype == DType::kF64 ? fmt::to_string(value) : fmt::to_string(static_cast<float>(value));
 }
 
 void CopyColumnMajor(std::string_view from, ir::Tensor& to) {
@@ -43,13 +64,17 @@ void CopyColumnMajor(std::string_view from, ir::Tensor& to) {
 ir::Tensor ReadElements(const StoredTensor& stored, DType dtype) {
   ir::Tensor tensor(dtype, stored.shape);
   const std::span<std::byte> bytes = tensor.bytes();
+  auto next = bytes.begin();
+  for (const StoredTensor& piece : stored.pieces) {
+    next = std::ranges::copy(std::as_bytes(std::span(piece.data.bytes)), next).out;
+  }
   if (stored.column_major) {
     CopyColumnMajor(stored.data.bytes, tensor);
   } else {
     std::ranges::copy(std::as_bytes(std::span(stored.data.bytes)), bytes.begin());
   }
   if (stored.big_endian) {
-    const size_t width = SizeOf(dtype);
+    const size_t width = SizeOf(PartOf(dtype));
     for (size_t at = 0; at < bytes.size(); at += width) {
       std::ranges::reverse(bytes.subspan(at, width));
     }
@@ -68,6 +93,21 @@ const StoredType& StoredTypeOf(DType dtype) {
   return *std::ranges::find(kStoredTypes, dtype, &StoredType::dtype);
 }
 
+ItemKeys KeysOf(const ir::Port& port) {
+  ItemKeys items = {.keys = {port.name}};
+  for (const ir::Dim& dim : port.type.shape) {
+    if (items.keys.empty() || !absl::StrContains(items.keys.front(), ".*")) break;
+    std::vector<std::string> numbered;
+    for (const std::string& key : items.keys) {
+      for (int64_t item = 0; item < dim.extent.bound(); ++item) {
+        numbered.emplace_back(key).replace(key.find(".*") + 1, 1, fmt::to_string(item));
+      }
+    }
+    items = {items.rank + 1, std::move(numbered)};
+  }
+  return items;
+}
+
 std::optional<int64_t> ByteSize(DType dtype, std::span<const int64_t> shape) {
   int64_t bytes = SizeOf(dtype);
   for (const int64_t extent : shape) {
@@ -79,13 +119,14 @@ std::optional<int64_t> ByteSize(DType dtype, std::span<const int64_t> shape) {
 absl::StatusOr<ir::Tensor> Load(const StoredTensor& stored, const ir::Port& port) {
   const DType wanted = port.type.dtype;
   const std::vector<int64_t> shape = ir::Extents(port.type.shape);
-  if (!stored.dtype || stored.shape != shape ||
+  if (!stored.dtype || !IsFactoredAs(stored.shape, shape) ||
       (*stored.dtype != wanted && !Widens(*stored.dtype, wanted))) {
     return Error("input '{}' is declared {}, but '{}' holds {}", port.name,
                  Describe(Name(wanted), shape), stored.path,
                  Describe(stored.dtype ? Name(*stored.dtype) : stored.type_name, stored.shape));
   }
   ir::Tensor tensor = ReadElements(stored, *stored.dtype);
+  tensor.Reshape(shape);
   if (tensor.dtype() == wanted) return tensor;
   ir::Tensor wide(wanted, shape);
   for (int64_t offset = 0; offset < wide.size(); ++offset) wide.Set(offset, tensor.Get(offset));
@@ -102,8 +143,10 @@ std::string FormatElement(const ir::Tensor& tensor, int64_t offset) {
   if (tensor.dtype() == DType::kBool) return fmt::to_string(value.as_unsigned() != 0);
   if (IsSignedInteger(tensor.dtype())) return fmt::to_string(value.as_signed());
   if (IsUnsignedInteger(tensor.dtype())) return fmt::to_string(value.as_unsigned());
-  if (tensor.dtype() == DType::kF64) return fmt::to_string(value.as_float());
-  return fmt::to_string(static_cast<float>(value.as_float()));
+  std::string real = FormatFloat(value.as_float(), PartOf(tensor.dtype()));
+  if (!IsComplex(tensor.dtype())) return real;
+  const std::string imag = FormatFloat(value.imag(), PartOf(tensor.dtype()));
+  return fmt::format("{}{}{}j", real, imag.starts_with('-') ? "" : "+", imag);
 }
 
 }  // namespace tdsl::driver

@@ -18,8 +18,8 @@ namespace tdsl::driver {
 // How the file formats spell an element type.
 struct StoredType {
   ir::DType dtype;
-  std::string_view safetensors;
-  std::string_view npy;  // Without the byte order.
+  std::string_view safetensors;  // Empty if it has none.
+  std::string_view npy;          // Without the byte order.
 };
 std::span<const StoredType> StoredTypes();
 const StoredType& StoredTypeOf(ir::DType dtype);
@@ -33,12 +33,22 @@ struct StoredTensor {
   bool column_major = false;
   bool big_endian = false;
   MappedFile data;  // With a `dtype`, it has exactly the size that the shape needs.
+  std::vector<StoredTensor> pieces;  // Or else it is these, one after another.
 };
+
+// An array of structs that is spread over a mesh axis has one port for each field, such as
+// "experts.*.w", with a leading dimension for each star. A file has a tensor for each item.
+struct ItemKeys {
+  int rank = 0;                   // How many stars there are.
+  std::vector<std::string> keys;  // "experts.0.w"..., in row-major order. Or just the port's name.
+};
+ItemKeys KeysOf(const ir::Port& port);
 
 // Empty if the size does not fit in 63 bits.
 std::optional<int64_t> ByteSize(ir::DType dtype, std::span<const int64_t> shape);
 
-// Reads the elements, if the tensor suits `port`. Floats widen to a type that holds them exactly.
+// Reads the elements, if the tensor suits `port`. Floats widen to a type that holds them exactly,
+// and a stored dimension may be declared as consecutive factors.
 absl::StatusOr<ir::Tensor> Load(const StoredTensor& stored, const ir::Port& port);
 
 // "f32[2, 3]".

@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "fmt/format.h"
 #include "ir/scalar_eval.h"
 
@@ -90,10 +91,13 @@ class BodyReader {
   }
 
   ir::Node Application(Tir::ApplicationContext* tree) {
-    const std::optional<DType> cast = ir::DTypeNamed(parts_.Text(tree));
-    ir::Apply apply{cast ? ir::ScalarOp::kCast : parts_.Word(tree, "function", ir::ScalarOpNamed)};
-    if (!cast && apply.op == ir::ScalarOp::kCast) {
-      parts_.Fail(tree, "a cast is written with the name of its type, as in f32(x)");
+    const std::string name = parts_.Text(tree);
+    const std::optional<DType> cast = ir::DTypeNamed(absl::StripPrefix(name, "bitcast."));
+    const auto how = name.starts_with("bitcast.") ? ir::ScalarOp::kBitcast : ir::ScalarOp::kCast;
+    ir::Apply apply{cast ? how : parts_.Word(tree, "function", ir::ScalarOpNamed)};
+    if (!cast && (apply.op == ir::ScalarOp::kCast || apply.op == ir::ScalarOp::kBitcast)) {
+      parts_.Fail(tree,
+                  "a cast is written with the name of its type, as in f32(x) or bitcast.f32(x)");
     }
     for (Tir::ScalarContext* arg : tree->scalar()) apply.args.push_back(Scalar(arg));
     return {cast.value_or(ResultOf(apply.op, body_.nodes[apply.args.back()].dtype)), apply};

@@ -16,7 +16,6 @@ using ir::ScalarOp;
 
 // clang-format off
 constexpr std::string_view kUnsupported[] = {
-    "f8e4m3", "f8e5m2", "c64", "c128", "real", "imag", "conj", "bitcast", "nextafter",
     "asarray", "eye", "linspace", "meshgrid", "tril", "triu", "tensordot", "vecdot",
     "concat", "stack", "unstack", "split", "pad", "roll", "flip", "tile", "repeat", "moveaxis",
     "take", "take_along_axis", "sort", "argsort", "searchsorted", "top_k",
@@ -77,13 +76,6 @@ Value LogicalXor(const Site& site, Arguments args) {
   return ApplyScalarOp(site, ScalarOp::kNotEqual, args);
 }
 
-Value SignBit(const Site& site, Arguments args) {
-  const Operand sign{
-      ApplyScalarOp(site, ScalarOp::kCopySign, std::array{Literal(site, 1), args[0]}),
-      site.location};
-  return ApplyScalarOp(site, ScalarOp::kLess, std::array{sign, Literal(site, 0)});
-}
-
 Value LogAddExp(const Site& site, Arguments args) {
   auto apply = [&](ScalarOp op, const auto&... operands) {
     return Operand{ApplyScalarOp(site, op, std::array{operands...}), site.location};
@@ -119,10 +111,10 @@ const BuiltinTable& Table() {
     table["reciprocal"] = {{"x"}, 1, Reciprocal};
     table["positive"] = {{"x"}, 1, Positive};
     table["logical_xor"] = {{"x1", "x2"}, 2, LogicalXor};
-    table["signbit"] = {{"x"}, 1, SignBit};
     table["logaddexp"] = {{"x1", "x2"}, 2, LogAddExp};
     table["astype"] = {{"x", "dtype"}, 2, AsType};
     table["len"] = {{"x"}, 1, Length};
+    AddBitcast(table);
     AddContractions(table);
     AddCreation(table);
     AddMovement(table);
@@ -149,7 +141,7 @@ std::vector<std::string> BuiltinNames() {
   std::vector<std::string> names = {"tf32", "true", "false", "None"};
   for (const auto& [name, builtin] : Table()) names.emplace_back(name);
   for (const auto& [name, value] : kConstants) names.emplace_back(name);
-  for (int dtype = 0; dtype <= static_cast<int>(ir::DType::kF64); ++dtype) {
+  for (int dtype = 0; dtype <= static_cast<int>(ir::DType::kC128); ++dtype) {
     names.emplace_back(Name(static_cast<ir::DType>(dtype)));
   }
   return names;

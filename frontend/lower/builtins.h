@@ -29,6 +29,7 @@ using BuiltinTable = absl::node_hash_map<std::string_view, Builtin>;
 
 // Each is in the file of its name.
 void AddCollectives(BuiltinTable& table);
+void AddBitcast(BuiltinTable& table);
 void AddContractions(BuiltinTable& table);
 void AddCreation(BuiltinTable& table);
 void AddMovement(BuiltinTable& table);

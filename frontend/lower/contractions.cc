@@ -66,12 +66,16 @@ std::optional<Precision> AsPrecision(const Site& site, const Operand& first, DTy
   const auto* mode = precision.value.As<std::string>();
   const bool tf32 = mode != nullptr && *mode == "tf32";
   if (!tf32 && !precision.value.Is<None>()) return Mismatch(site, precision, "'precision'", "tf32");
+  if (IsComplex(input) && !IsComplex(*result)) {
+    return Mismatch(site, dtype, fmt::format("the type of a product of {}", Name(input)),
+                    "complex");
+  }
   if (*result != input && (IsFloat(input) ? !IsFloat(*result) : *result == DType::kBool)) {
     return Mismatch(site, dtype, fmt::format("the type of a product of {}", Name(input)),
                     IsFloat(input) ? "a float type" : "a numeric type");
   }
   if (!CheckDomain(site, ir::Domain::kNumber, first, *result)) return std::nullopt;
-  return Precision{input == DType::kF64 ? input : AccumulatorFor(*result), *result,
+  return Precision{PartOf(input) == DType::kF64 ? input : AccumulatorFor(*result), *result,
                    tf32 && input == DType::kF32};
 }
 

@@ -39,6 +39,12 @@ bool IsRounding(ScalarOp op) {
          op == ScalarOp::kTrunc;
 }
 
+// Whether it means nothing for numbers that have no width.
+bool NeedsType(ScalarOp op) {
+  return op == ScalarOp::kComplex || op == ScalarOp::kNextAfter || op == ScalarOp::kBitCount ||
+         op == ScalarOp::kLeadingZeros;
+}
+
 // The type of weak operands that meet no other.
 DType DefaultType(ScalarOp op, std::span<const Operand> data) {
   const bool any_float =
@@ -153,13 +159,15 @@ Value ApplyScalarOp(const Site& site, ScalarOp op, std::span<const Operand> oper
     return ReportMixedTypes(site, fmt::format("apply '{}' to", site.name), *first, *second);
   }
   if (IsRounding(op) && IsInteger(dtype)) return operands[0].value;
+  if (all_weak && (op == ScalarOp::kReal || op == ScalarOp::kConj)) return operands[0].value;
+  if (all_weak && op == ScalarOp::kImag) return Integer{0};
   const Operand& blamed = !all_weak                         ? *typed
                           : DTypeOf(data[0].value) == dtype ? data[0]
                                                             : data.back();
   if (!CheckDomain(site, Info(op).domain, blamed, dtype)) return Poison{};
 
   const bool in_notation = AnyIs<Element>(operands);
-  if (all_weak && (in_notation || !AnyIs<Tensor>(operands))) {
+  if (all_weak && !NeedsType(op) && (in_notation || !AnyIs<Tensor>(operands))) {
     return ApplyToWeak(site, op, operands, IsFloat(dtype));
   }
   return (in_notation ? ApplyToElements : ApplyToTensors)(site, op, operands, dtype);

@@ -242,7 +242,7 @@ void CheckUncalled(Session& session, UserFunction function) {
     const std::optional<Type> type = ResolveIfWritten(frame, parameter.type);
     // A caller may give an integer or a bool that the body needs to know at compile time.
     const bool is_known = type && !type->members && !type->ellipsis &&
-                          (type->tensor.rank() > 0 || IsFloat(type->tensor.dtype));
+                          (type->tensor.rank() > 0 || IsInexact(type->tensor.dtype));
     Value value = is_known ? Value(emitter.AddParameter(type->tensor, "")) : Poison{};
     frame.Bind(parameter.name, std::move(value)).is_variable = parameter.inout;
   }

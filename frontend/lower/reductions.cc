@@ -46,19 +46,33 @@ NodeId Summand(ir::ComputeBuilder& compute, NodeId element, bool exact_products)
                                             compute.Cast(factors[1], accumulator)});
 }
 
+Tensor SquaredDeviations(const Site& site, ir::ComputeBuilder& compute, NodeId x) {
+  const DType dtype = compute.node(x).dtype;
+  if (IsComplex(dtype)) {
+    const Tensor real = SquaredDeviations(site, compute, compute.Call(ScalarOp::kReal, {x}));
+    const Tensor imag = SquaredDeviations(site, compute, compute.Call(ScalarOp::kImag, {x}));
+    ir::ComputeBuilder both = site.NewCompute(real.type.shape);
+    const NodeId sum =
+        both.Call(ScalarOp::kAdd, {LoadBroadcast(both, real), LoadBroadcast(both, imag)});
+    return site.Wrap(site.builder().Map(both, sum));
+  }
+  // x - x is NaN for an infinite x, as the variance then is.
+  const std::array moments = {compute.Number(dtype, 1), x,
+                              compute.Call(ScalarOp::kSubtract, {x, x})};
+  return site.Wrap(site.builder().Reduce(compute, Reducer::kMoments, moments)[2]);
+}
+
 Value Average(const Site& site, Reduction reduction, ir::ComputeBuilder& compute, NodeId element,
               const ReductionOptions& options) {
-  const DType dtype = compute.node(element).dtype;
+  const DType given = compute.node(element).dtype;
+  const DType dtype = reduction == Reduction::kMean ? given : PartOf(given);
   const DType accumulator = AccumulatorFor(dtype);
   const NodeId x = Summand(compute, element, options.exact_products);
   Tensor total;
   if (reduction == Reduction::kMean) {
     total = ReduceOne(site, compute, Reducer::kSum, x, accumulator);
   } else {
-    // x - x is NaN for an infinite x, as the variance then is.
-    const std::array moments = {compute.Number(accumulator, 1), x,
-                                compute.Call(ScalarOp::kSubtract, {x, x})};
-    total = site.Wrap(site.builder().Reduce(compute, Reducer::kMoments, moments)[2]);
+    total = SquaredDeviations(site, compute, x);
   }
   const auto count = static_cast<double>(ReducedPart(compute.space()).MaxElements());
   ir::ComputeBuilder finish(site.emitter.function, total.type.shape);
@@ -131,6 +145,11 @@ Value Reduce(const Site& site, Reduction reduction, const Operand& source,
              ir::ComputeBuilder& compute, NodeId element, const ReductionOptions& options) {
   if (!site.Check(compute.space())) return Poison{};
   const DType dtype = compute.node(element).dtype;
+  const bool compares = reduction == Reduction::kMax || reduction == Reduction::kMin ||
+                        reduction == Reduction::kArgMax || reduction == Reduction::kArgMin;
+  if (compares && !CheckDomain(site, ir::Domain::kOrdered, source, dtype)) return Poison{};
+  // An empty share of the elements gives an infinity, which f8e4m3 lacks.
+  if (compares && dtype == DType::kF8E4M3) element = compute.Cast(element, DType::kF32);
   switch (reduction) {
     case Reduction::kSum:
     case Reduction::kProd:
@@ -151,7 +170,7 @@ Value Reduce(const Site& site, Reduction reduction, const Operand& source,
           site, reduction == Reduction::kArgMax ? Reducer::kArgMax : Reducer::kArgMin, compute,
           element, options.first_position);
     default:
-      if (!CheckDomain(site, ir::Domain::kFloat, source, dtype)) return Poison{};
+      if (!CheckDomain(site, ir::Domain::kInexact, source, dtype)) return Poison{};
       return Average(site, reduction, compute, element, options);
   }
 }

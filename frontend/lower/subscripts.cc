@@ -24,7 +24,7 @@ bool IsNewAxis(const Selector& selector) {
 // A constant index, which may count from the end.
 std::optional<int64_t> AsPosition(const Site& site, const Operand& index, int64_t size) {
   if (index.value.Is<Tensor>() && DTypeOf(index.value) != ir::DType::kBool &&
-      !IsFloat(index.value.As<Tensor>()->type.dtype)) {
+      !IsInexact(index.value.As<Tensor>()->type.dtype)) {
     site.session().Unsupported(index.location, "an index that is computed from data");
     return std::nullopt;
   }

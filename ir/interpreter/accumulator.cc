@@ -102,7 +102,9 @@ Tensor Accumulator::Finish(int part, DType result) {
 void Accumulator::Merge(const Parts& into, std::span<const Scalar* const> from,
                         int64_t count) const {
   const auto apply = [&](ScalarOp op) {
-    const DType type = IsFloat(types_[0]) ? DType::kF64 : types_[0];
+    const DType type = IsComplex(types_[0]) ? DType::kC128
+                       : IsFloat(types_[0]) ? DType::kF64
+                                            : types_[0];
     EvaluateEach(op, type, type, std::array<const Scalar*, 2>{into[0], from[0]},
                  std::span(into[0], count));
   };

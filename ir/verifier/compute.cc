@@ -40,8 +40,9 @@ absl::Status CheckApply(const Apply& apply, DType result, std::span<const Node> 
                  Name(wanted));
   }
   TDSL_REQUIRE(Contains(info.domain, type), "{} is not defined on {}", name, Name(type));
-  const bool fits = info.gives == Gives::kSame       ? result == type
-                    : info.gives == Gives::kBool     ? result == DType::kBool
+  const bool fits = info.gives != Gives::kOther ? result == ResultType(apply.op, type)
+                    : apply.op == ScalarOp::kBitcast
+                        ? Contains(Domain::kReal, result) && SizeOf(result) == SizeOf(type)
                     : apply.op == ScalarOp::kCast    ? true
                     : apply.op == ScalarOp::kFromKey ? IsKeyOf(type, result)
                                                      : IsKeyOf(result, type);

@@ -14,6 +14,7 @@ absl::Status CheckGroup(const Checker& checker, const MeshAxes& group) {
 absl::Status CheckNcclReduction(Reducer reducer, DType type) {
   const bool is_extreme = reducer == Reducer::kMax || reducer == Reducer::kMin;
   const bool is_known = Arity(reducer) == 1 && type != DType::kI16 && type != DType::kU16 &&
+                        !IsFloat8(type) && (!IsComplex(type) || reducer == Reducer::kSum) &&
                         (is_extreme ? !IsFloat(type) : type != DType::kBool);
   TDSL_REQUIRE(is_known, "a collective cannot take the {} of {}", Name(reducer), Name(type));
   return absl::OkStatus();

@@ -2,6 +2,8 @@
 // gives 0.
 #pragma once
 
+#include <cstring>
+
 #include "runtime/device/vec.cuh"
 
 namespace tdsl {
@@ -10,8 +12,16 @@ template <typename To, typename From>
 __device__ __forceinline__ To cast_scalar(From x) {
   if constexpr (std::is_same_v<To, From>) {
     return x;
+  } else if constexpr (is_complex<From> && is_complex<To>) {
+    return {static_cast<Part<To>>(x.x), static_cast<Part<To>>(x.y)};
+  } else if constexpr (is_complex<From>) {
+    return cast_scalar<To>(std::is_same_v<To, bool> && x.x == 0 ? x.y : x.x);
+  } else if constexpr (is_complex<To>) {
+    return {cast_scalar<Part<To>>(x), 0};
   } else if constexpr (is_narrow_float<From>) {
     return cast_scalar<To>(static_cast<float>(x));
+  } else if constexpr (is_float8<To>) {
+    return Float8Math<To>::round(static_cast<std::common_type_t<From, float>>(x));
   } else if constexpr (std::is_same_v<To, bool>) {
     return x != 0;
   } else if constexpr (is_float<From> && !is_float<To>) {
@@ -26,8 +36,8 @@ __device__ __forceinline__ To cast_scalar(From x) {
 template <typename To, typename From>
 __device__ __forceinline__ auto cast(const From& x) {
   constexpr int kCount = kLanes<From>;
-  if constexpr (is_narrow_float<To> && std::is_same_v<Element<From>, float> && kCount > 1 &&
-                kCount % 2 == 0) {
+  if constexpr (is_narrow_float<To> && !is_float8<To> && std::is_same_v<Element<From>, float> &&
+                kCount > 1 && kCount % 2 == 0) {
     // One instruction rounds two floats, and it is faster than the one that rounds one.
     Vec<To, kCount> result;
 #pragma unroll
@@ -46,6 +56,18 @@ __device__ __forceinline__ auto cast(const From& x) {
   } else {
     return map([](Element<From> element) { return cast_scalar<To>(element); }, x);
   }
+}
+
+template <typename To, typename From>
+__device__ __forceinline__ auto bitcast(const From& x) {
+  static_assert(sizeof(To) == sizeof(Element<From>));
+  return map(
+      [](Element<From> element) {
+        To result;
+        memcpy(static_cast<void*>(&result), &element, sizeof(To));
+        return result;
+      },
+      x);
 }
 
 }  // namespace tdsl

@@ -1,4 +1,4 @@
-// The language's elementwise functions, on scalars and Vecs of any element type. Those on 16-bit
+// The language's elementwise functions, on scalars and Vecs of any element type. Those on narrow
 // floats are done in float, and rounded once.
 #pragma once
 
@@ -14,7 +14,7 @@ __device__ __forceinline__ auto map_wide(F f, const First& first, const Rest&...
   static_assert((std::is_same_v<T, Element<Rest>> && ...), "the arguments' types differ");
   if constexpr (is_narrow_float<T>) {
     const auto result = map(f, cast<float>(first), cast<float>(rest)...);
-    if constexpr (std::is_same_v<decltype(+lane(result, 0)), float>) {
+    if constexpr (std::is_same_v<Element<std::remove_const_t<decltype(result)>>, float>) {
       return cast<T>(result);
     } else {
       return result;
@@ -24,21 +24,33 @@ __device__ __forceinline__ auto map_wide(F f, const First& first, const Rest&...
   }
 }
 
-#define TDSL_FUNCTION(name, ...)                                     \
-  template <typename... Args>                                        \
-  __device__ __forceinline__ auto name(const Args&... args) {        \
-    return map_wide([](auto... x) { return __VA_ARGS__; }, args...); \
+// The expression is what the function does with arguments that are not complex.
+#define TDSL_FUNCTION(name, ...)                                                           \
+  template <typename First, typename... Rest>                                              \
+  __device__ __forceinline__ auto name(const First& first, const Rest&... rest) {          \
+    if constexpr (is_complex<Element<First>>) {                                            \
+      return map([](auto... z) { return ComplexMath<Element<First>>::name(z...); }, first, \
+                 rest...);                                                                 \
+    } else {                                                                               \
+      return map_wide([](auto... x) { return __VA_ARGS__; }, first, rest...);              \
+    }                                                                                      \
   }
 
 TDSL_FUNCTION(negative, scalar::negative(x...))
 TDSL_FUNCTION(abs, scalar::abs(x...))
 TDSL_FUNCTION(sign, scalar::sign(x...))
+TDSL_FUNCTION(real, (x, ...))
+TDSL_FUNCTION(imag, (decltype(x){0}, ...))
+TDSL_FUNCTION(conj, (x, ...))
+TDSL_FUNCTION(angle, ::atan2(decltype(x){0}..., x...))
+TDSL_FUNCTION(complex, scalar::complex(x...))
 TDSL_FUNCTION(floor, ::floor(x...))
 TDSL_FUNCTION(ceil, ::ceil(x...))
 TDSL_FUNCTION(round, ::rint(x...))
 TDSL_FUNCTION(trunc, ::trunc(x...))
 TDSL_FUNCTION(sqrt, ::sqrt(x...))
 TDSL_FUNCTION(rsqrt, scalar::rsqrt(x...))
+TDSL_FUNCTION(cbrt, ::cbrt(x...))
 TDSL_FUNCTION(exp, ::exp(x...))
 TDSL_FUNCTION(exp2, ::exp2(x...))
 TDSL_FUNCTION(expm1, ::expm1(x...))
@@ -59,6 +71,10 @@ TDSL_FUNCTION(asinh, ::asinh(x...))
 TDSL_FUNCTION(acosh, ::acosh(x...))
 TDSL_FUNCTION(atanh, ::atanh(x...))
 TDSL_FUNCTION(erf, ::erf(x...))
+TDSL_FUNCTION(erfc, ::erfc(x...))
+TDSL_FUNCTION(erfinv, scalar::erfinv(x...))
+TDSL_FUNCTION(lgamma, ::lgamma(x...))
+TDSL_FUNCTION(signbit, static_cast<bool>(::signbit(x...)))
 TDSL_FUNCTION(isnan, static_cast<bool>(::isnan(x...)))
 TDSL_FUNCTION(isinf, static_cast<bool>(::isinf(x...)))
 TDSL_FUNCTION(isfinite, static_cast<bool>(::isfinite(x...)))
@@ -89,11 +105,33 @@ TDSL_FUNCTION(bitwise_or, static_cast<std::common_type_t<decltype(x)...>>((... |
 TDSL_FUNCTION(bitwise_xor, static_cast<std::common_type_t<decltype(x)...>>((... ^ x)))
 TDSL_FUNCTION(bitwise_left_shift, scalar::bitwise_left_shift(x...))
 TDSL_FUNCTION(bitwise_right_shift, scalar::bitwise_right_shift(x...))
+TDSL_FUNCTION(bit_count, scalar::bit_count(x...))
+TDSL_FUNCTION(leading_zeros, scalar::leading_zeros(x...))
 TDSL_FUNCTION(fma, ::fma(x...))
 TDSL_FUNCTION(max_key, scalar::max_key(x...))
 TDSL_FUNCTION(min_key, scalar::min_key(x...))
 TDSL_FUNCTION(from_key, scalar::from_key(x...))
 #undef TDSL_FUNCTION
+
+// A narrow float's neighbour is not a float's neighbour, rounded.
+template <typename A, typename B>
+__device__ __forceinline__ auto nextafter(const A& a, const B& b) {
+  using T = Element<A>;
+  const auto next = [](T from, T to) {
+    if constexpr (is_narrow_float<T>) {
+      using Bits = std::conditional_t<is_float8<T>, uint8_t, uint16_t>;
+      const float x = cast<float>(from);
+      const float y = cast<float>(to);
+      if (x != x || y != y || x == y) return x != x ? from : to;
+      const int step = x == 0 || (x < y) == (x > 0) ? 1 : -1;
+      const T start = x == 0 ? cast<T>(::copysign(x, y)) : from;
+      return bitcast<T>(static_cast<Bits>(bitcast<Bits>(start) + step));
+    } else {
+      return ::nextafter(from, to);
+    }
+  };
+  return map(next, a, b);
+}
 
 template <typename Condition, typename A, typename B>
 __device__ __forceinline__ auto where(const Condition& condition, const A& a, const B& b) {

@@ -63,6 +63,11 @@ __device__ __forceinline__ T sign(T x) {
 
 __device__ __forceinline__ float rsqrt(float x) { return ::rsqrtf(x); }
 __device__ __forceinline__ double rsqrt(double x) { return ::rsqrt(x); }
+__device__ __forceinline__ float erfinv(float x) { return ::erfinvf(x); }
+__device__ __forceinline__ double erfinv(double x) { return ::erfinv(x); }
+
+__device__ __forceinline__ c64 complex(float real, float imag) { return {real, imag}; }
+__device__ __forceinline__ c128 complex(double real, double imag) { return {real, imag}; }
 
 template <typename T>
 __device__ __forceinline__ T maximum(T a, T b) {
@@ -143,6 +148,17 @@ template <typename T>
 __device__ __forceinline__ T bitwise_right_shift(T x, T count) {
   if (wrapping(count) < 8 * sizeof(T)) return static_cast<T>(x >> count);
   return static_cast<T>(is_negative(x) ? -1 : 0);
+}
+
+template <typename T>
+__device__ __forceinline__ T bit_count(T x) {
+  return static_cast<T>(__popcll(static_cast<std::make_unsigned_t<T>>(x)));
+}
+
+template <typename T>
+__device__ __forceinline__ T leading_zeros(T x) {
+  const auto bits = static_cast<long long>(static_cast<std::make_unsigned_t<T>>(x));
+  return static_cast<T>(__clzll(bits) - (64 - 8 * sizeof(T)));
 }
 
 // Turns the bits of a float into an integer that orders as the float does, and back.

@@ -17,8 +17,13 @@
 namespace tdsl {
 namespace internal {
 
+// NCCL has no complex types. Their sums, and only those, are sums of twice as many reals.
+template <typename T>
+constexpr size_t kParts = std::is_same_v<T, float2> || std::is_same_v<T, double2> ? 2 : 1;
+
 template <typename T>
 constexpr ncclDataType_t NcclType() {
+  if constexpr (kParts<T> == 2) return NcclType<decltype(T::x)>();
   if constexpr (std::is_same_v<T, __half>) return ncclFloat16;
   if constexpr (std::is_same_v<T, __nv_bfloat16>) return ncclBfloat16;
   if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? ncclFloat32 : ncclFloat64;
@@ -41,14 +46,16 @@ void AllToAll(Call& call, const Group& group, const void* in, void* out, size_t 
 // [count] to [count]. `in` may be `out`.
 template <typename T>
 void AllReduce(Call& call, const Group& group, const T* in, T* out, size_t count, ncclRedOp_t op) {
-  internal::AllReduce(call, group, in, out, count, internal::NcclType<T>(), op);
+  internal::AllReduce(call, group, in, out, count * internal::kParts<T>, internal::NcclType<T>(),
+                      op);
 }
 
 // [n, count] to [count].
 template <typename T>
 void ReduceScatter(Call& call, const Group& group, const T* in, T* out, size_t count,
                    ncclRedOp_t op) {
-  internal::ReduceScatter(call, group, in, out, count, internal::NcclType<T>(), op);
+  internal::ReduceScatter(call, group, in, out, count * internal::kParts<T>,
+                          internal::NcclType<T>(), op);
 }
 
 // [count] to [n, count]. `in` may be this rank's row of `out`.

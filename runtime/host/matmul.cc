@@ -63,7 +63,13 @@ struct Blas {
 
 namespace {
 
-size_t SizeOf(cudaDataType type) { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
+bool IsComplex(cudaDataType type) { return type == CUDA_C_32F || type == CUDA_C_64F; }
+bool HasDoubles(cudaDataType type) { return type == CUDA_R_64F || type == CUDA_C_64F; }
+
+size_t SizeOf(cudaDataType type) {
+  if (type == CUDA_R_16F || type == CUDA_R_16BF) return 2;
+  return size_t{HasDoubles(type) ? 8U : 4U} * (IsComplex(type) ? 2 : 1);
+}
 
 // Beyond 16 bytes no kernel cares. Stopping there keeps the algorithm, and so the bits of the
 // result, the same wherever the caller's buffers lie.
@@ -135,7 +141,7 @@ Status ChooseAlgorithm(cublasLtHandle_t handle, const Problem& problem, Plan& pl
 }
 
 Status CreatePlan(cublasLtHandle_t handle, const Problem& problem, Plan& plan) {
-  const cudaDataType scale = problem.compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F;
+  const cudaDataType scale = SizeOf(problem.a.type) == 2 ? CUDA_R_32F : problem.a.type;
   TDSL_TRY(cublasLtMatmulDescCreate, plan.operation.out(), problem.compute, scale);
   TDSL_RETURN_IF_ERROR(Set<int32_t>(plan.operation.get(), CUBLASLT_MATMUL_DESC_TRANSA,
                                     problem.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N));
@@ -148,7 +154,7 @@ Status CreatePlan(cublasLtHandle_t handle, const Problem& problem, Plan& plan) {
 }
 
 cublasComputeType_t ComputeType(cudaDataType type, bool allow_tf32) {
-  if (type == CUDA_R_64F) return CUBLAS_COMPUTE_64F;
+  if (HasDoubles(type)) return CUBLAS_COMPUTE_64F;
   return type == CUDA_R_32F && allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
@@ -171,11 +177,12 @@ Status Multiply(Blas& blas, const MatmulShape& shape, const Matrices& a, const M
   }
   const Plan& plan = known->second;
 
-  static constexpr float kFloatOne = 1;
-  static constexpr double kDoubleOne = 1;
-  static constexpr double kZero = 0;  // Its bits are 0 as a float too.
+  // Each of these is also its real part, and the zero is one in every type.
+  static constexpr float2 kFloatOne = {1, 0};
+  static constexpr double2 kDoubleOne = {1, 0};
+  static constexpr double2 kZero = {0, 0};
   const void* one = &kFloatOne;
-  if (a.type == CUDA_R_64F) one = &kDoubleOne;
+  if (HasDoubles(a.type)) one = &kDoubleOne;
   return TDSL_VENDOR(cublasLtMatmul, blas.handle.get(), plan.operation.get(), one, a.data,
                      plan.a.get(), b.data, plan.b.get(), &kZero, c.data, plan.c.get(),
                      const_cast<void*>(c.data), plan.c.get(), &plan.algorithm, blas.workspace.get(),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <library_types.h>
+#include <vector_types.h>
 
 #include <cstdint>
 #include <type_traits>
@@ -25,6 +26,8 @@ template <typename T>
 constexpr cudaDataType BlasType() {
   if constexpr (std::is_same_v<T, __half>) return CUDA_R_16F;
   if constexpr (std::is_same_v<T, __nv_bfloat16>) return CUDA_R_16BF;
+  if constexpr (std::is_same_v<T, float2>) return CUDA_C_32F;
+  if constexpr (std::is_same_v<T, double2>) return CUDA_C_64F;
   static_assert(!std::is_integral_v<T>);
   return std::is_same_v<T, float> ? CUDA_R_32F : CUDA_R_64F;
 }
@@ -50,8 +53,8 @@ struct MatmulShape {
 // Gives the context a cuBLASLt handle and its workspace.
 Status StartBlas(Context& context);
 
-// c[batch, m, n] = a[batch, m, k] @ b[batch, k, n], added up in f32 or, for doubles, in f64. `c`
-// has no gaps, and has the type of `a` and `b` or that of the sums. Any size may be 0.
+// c[batch, m, n] = a[batch, m, k] @ b[batch, k, n], added up in f32 or, for parts that are doubles,
+// in f64. `c` has no gaps, and has the type of `a` and `b` or that of the sums. Any size may be 0.
 void Matmul(Call& call, const MatmulShape& shape, const Matrices& a, const Matrices& b,
             const Matrices& c);
 

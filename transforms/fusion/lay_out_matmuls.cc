@@ -1,5 +1,7 @@
 // Copies the operands or the result of a contraction where the library cannot take them as they
 // lie, choosing the fewest bytes. The copies fuse with their neighbours like any other compute.
+// 8-bit floats are always copied: operands to bf16, which holds them exactly, and a result from
+// f32.
 //
 //   s[b, h, i, j] = sum(q[b, i, h, d] * k[b, h, j, d])     b and h have no single stride in q
 //   =>
@@ -60,7 +62,7 @@ class Layout {
     ir::Op matmul = op;
     product.Rebuild(matmul, {{product.Call(ir::ScalarOp::kMultiply, {a, b})}});
     const ValueId result = op.results[0];
-    if ((copies & kResult) != 0) matmul.results = {NewCopyOf(result, product.space())};
+    if ((copies & kResult) != 0) matmul.results = {NewCopyOf(result, product.space(), accumulator)};
     is_valid_ = AsMatmul(function, matmul).has_value();
     ops_.push_back(matmul);
     if ((copies & kResult) == 0) return;
@@ -105,10 +107,11 @@ class Layout {
     return builder.Load(op_.operands[operand], SubstituteAxes(indices, point));
   }
 
-  ValueId NewCopyOf(ValueId original, const ir::Space& space) {
+  ValueId NewCopyOf(ValueId original, const ir::Space& space, ir::DType for_float8) {
+    const ir::DType dtype = function_.type(original).dtype;
     const std::string& name = function_[original].name;
     const ValueId copy =
-        function_.AddValue({{function_.type(original).dtype, space.ParallelShape()},
+        function_.AddValue({{IsFloat8(dtype) ? for_float8 : dtype, space.ParallelShape()},
                             name.empty() ? name : name + "_packed"});
     bytes_copied_ += function_.type(copy).MaxBytes();
     return copy;
@@ -117,13 +120,15 @@ class Layout {
   ValueId Pack(ir::NodeId read, const std::vector<int>& order) {
     ir::ComputeBuilder pack(function_);
     const ir::NodeId element = Load(pack, read, AddAxes(pack, order));
-    const ValueId packed = NewCopyOf(op_.operands[ReadAt(read).operand], pack.space());
+    const ValueId packed =
+        NewCopyOf(op_.operands[ReadAt(read).operand], pack.space(), ir::DType::kBF16);
     Emit(pack, element, packed);
     return packed;
   }
 
-  void Emit(const ir::ComputeBuilder& move, ir::NodeId element, ValueId result) {
-    ir::Op& op = ops_.emplace_back(move.Build({{element}}));
+  void Emit(ir::ComputeBuilder& move, ir::NodeId element, ValueId result) {
+    ir::Op& op =
+        ops_.emplace_back(move.Build({{move.Cast(element, function_.type(result).dtype)}}));
     op.results = {result};
     op.origin = op_.origin;
   }

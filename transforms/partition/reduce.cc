@@ -26,7 +26,9 @@ class Combiner {
         subject_(subject) {}
 
   Partial Run(const Region& need) {
-    const bool nccl_has_reducer = partial_.values.size() == 1;
+    const bool is_complex = IsComplex(builder_.function().type(partial_.values[0]).dtype);
+    const bool nccl_has_reducer =
+        partial_.values.size() == 1 && (!is_complex || partial_.reducer == Reducer::kSum);
     for (int d = 0; d < need.axes.size(); ++d) {
       const MeshAxes group = AxesToScatter(need, d);
       if (group.empty()) continue;
@@ -69,12 +71,15 @@ class Combiner {
                        Name(partial_.reducer), mesh_.Describe(group), subject_.user);
   }
 
-  // NCCL has no bool and no 16-bit integers, and its max and min drop NaN.
+  // NCCL has no bool and no 16-bit integers, its 8-bit floats need sm_90, and its max and min drop
+  // NaN.
   ValueId Encode(ValueId value) {
     const DType dtype = builder_.function().type(value).dtype;
     if (dtype == DType::kBool) return builder_.Convert(value, DType::kU8);
     if (IsInteger(dtype)) return SizeOf(dtype) == 2 ? builder_.Convert(value, DType::kI32) : value;
-    if (partial_.reducer != Reducer::kMax && partial_.reducer != Reducer::kMin) return value;
+    if (partial_.reducer != Reducer::kMax && partial_.reducer != Reducer::kMin) {
+      return IsFloat8(dtype) ? builder_.Convert(value, DType::kF32) : value;
+    }
     return builder_.Convert(
         builder_.Convert(value, AccumulatorFor(dtype)),
         dtype == DType::kF64 ? DType::kI64 : DType::kI32,

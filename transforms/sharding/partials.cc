@@ -139,8 +139,8 @@ void DeferReductions(ir::Function& function) {
 ir::DType PartialType(const ir::Function& function, const ir::Op& op, int i) {
   const ir::Body& body = op.As<ir::Compute>()->body;
   const ir::TensorType& type = function.type(op.results[i]);
-  const bool stays_narrow =
-      type.MaxElements() >= kLargePartialElements && AsContraction(function, op);
+  const bool stays_narrow = type.MaxElements() >= kLargePartialElements && !IsFloat8(type.dtype) &&
+                            AsContraction(function, op);
   return stays_narrow ? type.dtype : body.nodes[body.yields[i]].dtype;
 }
 

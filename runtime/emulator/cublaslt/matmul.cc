@@ -77,10 +77,10 @@ void StoreTile(const Matmul& matmul, int64_t batch, int64_t first_row, int64_t f
   const int64_t columns = std::min<int64_t>(kTileColumns, matmul.d.columns - first_column);
   for (int64_t j = 0; j < columns; ++j) {
     for (int64_t i = 0; i < rows; ++i) {
-      Sum value = static_cast<Sum>(matmul.alpha) * tile[j * kTileRows<Sum> + i];
-      if (matmul.beta != 0) {
+      Sum value = static_cast<Sum>(matmul.alpha.real()) * tile[j * kTileRows<Sum> + i];
+      if (matmul.beta != 0.0) {
         const Sum addend = At<Output>(matmul.c, batch, first_row + i, first_column + j);
-        value += static_cast<Sum>(matmul.beta) * addend;
+        value += static_cast<Sum>(matmul.beta.real()) * addend;
       }
       At<Output>(matmul.d, batch, first_row + i, first_column + j) = value;
     }
@@ -115,12 +115,30 @@ void MultiplyNarrow(const Matmul& matmul) {
   matmul.d.type == CUDA_R_32F ? MultiplyAs<Input, float>(matmul) : MultiplyAs<Input, Input>(matmul);
 }
 
+template <typename Z>
+void MultiplyComplex(const Matmul& matmul) {
+  for (int64_t batch = 0; batch < matmul.batch; ++batch) {
+    for (int64_t j = 0; j < matmul.d.columns; ++j) {
+      for (int64_t i = 0; i < matmul.d.rows; ++i) {
+        Z total = 0;
+        for (int64_t k = 0; k < matmul.a.columns; ++k) {
+          total += At<Z>(matmul.a, batch, i, k) * At<Z>(matmul.b, batch, k, j);
+        }
+        total *= Z(matmul.alpha);
+        if (matmul.beta != 0.0) total += Z(matmul.beta) * At<Z>(matmul.c, batch, i, j);
+        At<Z>(matmul.d, batch, i, j) = total;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 size_t SizeOf(cudaDataType_t type) {
   if (type == CUDA_R_16F || type == CUDA_R_16BF) return 2;
   if (type == CUDA_R_32F) return 4;
-  return type == CUDA_R_64F ? 8 : 0;
+  if (type == CUDA_R_64F || type == CUDA_C_32F) return 8;
+  return type == CUDA_C_64F ? 16 : 0;
 }
 
 void Multiply(const Matmul& matmul) {
@@ -131,6 +149,10 @@ void Multiply(const Matmul& matmul) {
       return MultiplyNarrow<__nv_bfloat16>(matmul);
     case CUDA_R_32F:
       return MultiplyAs<float, float>(matmul);
+    case CUDA_C_32F:
+      return MultiplyComplex<std::complex<float>>(matmul);
+    case CUDA_C_64F:
+      return MultiplyComplex<std::complex<double>>(matmul);
     default:
       return MultiplyAs<double, double>(matmul);
   }

@@ -3,6 +3,7 @@
 
 #include <cublasLt.h>
 
+#include <complex>
 #include <cstddef>
 #include <cstdint>
 
@@ -30,12 +31,12 @@ struct Matmul {
   // A and B have their transposes applied. C is not read if beta is 0.
   Matrix a, b, c, d;
   int64_t batch;
-  double alpha;
-  double beta;
+  std::complex<double> alpha;
+  std::complex<double> beta;
   bool rounds_to_tf32;
 };
 
-// Sums in f64 for f64 operands and otherwise in f32, in the order of the contracted index.
+// Sums in f64 for f64 parts and otherwise in f32, in the order of the contracted index.
 void Multiply(const Matmul& matmul);
 
 }  // namespace tdsl::emulator

@@ -79,7 +79,7 @@ class Operands {
   std::string Check() {
     const auto& [a, b, c, d] = std::tie(matmul_.a, matmul_.b, matmul_.c, matmul_.d);
     const bool in_place = c.data == d.data;
-    const bool reads_c = matmul_.beta != 0;
+    const bool reads_c = matmul_.beta != 0.0;
     if (!Add(read_, 'A', a) || !Add(read_, 'B', b) || !Add(written_, 'D', d)) return stray_;
     if (reads_c && !in_place && !Add(read_, 'C', c)) return stray_;
     if (written_.size() != matmul_.batch * d.rows * d.columns * SizeOf(d.type)) {

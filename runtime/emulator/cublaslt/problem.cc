@@ -22,6 +22,8 @@ constexpr Types kLegalTypes[] = {
     {CUBLAS_COMPUTE_32F, CUDA_R_32F, CUDA_R_32F, CUDA_R_32F},
     {CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F, CUDA_R_32F, CUDA_R_32F},
     {CUBLAS_COMPUTE_64F, CUDA_R_64F, CUDA_R_64F, CUDA_R_64F},
+    {CUBLAS_COMPUTE_32F, CUDA_C_32F, CUDA_C_32F, CUDA_C_32F},
+    {CUBLAS_COMPUTE_64F, CUDA_C_64F, CUDA_C_64F, CUDA_C_64F},
 };
 
 std::string FindIllegalLayout(const Layout& layout) {
@@ -80,7 +82,10 @@ std::string Problem::FindIllegal() const {
 }
 
 Matmul Problem::Bind(const std::array<void*, 4>& data, const void* alpha, const void* beta) const {
-  const auto scale = [&](const void* value) {
+  const auto scale = [&](const void* value) -> std::complex<double> {
+    if (descriptor.scale_type == CUDA_C_32F) return *static_cast<const std::complex<float>*>(value);
+    if (descriptor.scale_type == CUDA_C_64F)
+      return *static_cast<const std::complex<double>*>(value);
     return descriptor.scale_type == CUDA_R_64F ? *static_cast<const double*>(value)
                                                : *static_cast<const float*>(value);
   };

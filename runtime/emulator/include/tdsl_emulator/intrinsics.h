@@ -57,6 +57,22 @@ inline double __longlong_as_double(long long x) { return __builtin_bit_cast(doub
 inline float rsqrtf(float x) { return static_cast<float>(1 / sqrt(static_cast<double>(x))); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 
+// Newton's method, on the logarithm of erfc where erf is too flat. Both are concave.
+inline double erfinv(double y) {
+  const double size = fabs(y);
+  if (!(size < 1)) return size == 1 ? y * INFINITY : NAN;
+  double x = size < 0.5 ? size : sqrt(-log1p(-size));
+  for (int step = 0; step < 6; ++step) {
+    const double excess = size < 0.5 ? erf(x) - size : erfc(x) * log((1 - size) / erfc(x));
+    x -= excess * exp(x * x) / M_2_SQRTPI;
+  }
+  return copysign(x, y);
+}
+inline float erfinvf(float y) { return static_cast<float>(erfinv(y)); }
+
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline int __clzll(long long x) { return x == 0 ? 64 : __builtin_clzll(x); }
+
 #define TDSL_EMULATOR_MIN_MAX(T)                   \
   inline T min(T a, T b) { return b < a ? b : a; } \
   inline T max(T a, T b) { return a < b ? b : a; }
