@@ -1,7 +1,6 @@
 #include "backend/host/api.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 #include <utility>
 
@@ -10,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "backend/cuda/printer.h"
 #include "backend/describe.h"
+#include "backend/host/document.h"
 #include "backend/host/source.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"
@@ -41,10 +41,11 @@ constexpr std::string_view kHeader = R"(// The C interface of {library}.cu. Gene
 // passes its shard of each tensor: dense, row-major, in its GPU's memory, and aligned to 16 bytes.
 // Of a dimension written size@axes, position r of the n along those axes holds the elements
 // [r * c, min(size, (r + 1) * c)), where c = ceil(size / n). An empty shard may be null. An output
-// may not overlap another argument.
+// or an inout argument may not overlap another argument.
 //
-// A call only enqueues work on its stream. Calls on one context share its temporaries, so their
-// work may not overlap: use one stream, or order the streams.
+// A call enqueues work on its stream, and waits for it only where the host needs a value, as for a
+// while loop. Calls on one context share its temporaries, so their work may not overlap: use one
+// stream, or order the streams.
 
 #pragma once
 
@@ -70,7 +71,8 @@ enum {{
   {PREFIX}_CUDA_ERROR,
   {PREFIX}_NCCL_ERROR,
   {PREFIX}_CUBLAS_ERROR,
-  {PREFIX}_SYSTEM_ERROR
+  {PREFIX}_SYSTEM_ERROR,
+  {PREFIX}_CHECK_FAILED
 }};
 
 #pragma GCC visibility push(default)
@@ -91,11 +93,6 @@ std::string_view TypeNameInC(ir::DType type) {
   return type == ir::DType::kBF16 ? "__nv_bfloat16" : cuda::TypeName(type);
 }
 
-ir::TensorType InNumbers(ir::TensorType type) {
-  for (ir::Dim& dim : type.shape) dim.name.clear();
-  return type;
-}
-
 std::string WhereItRuns(const ir::Mesh& mesh) {
   if (mesh.Size() == 1) return "It runs on one GPU, which is rank 0.";
   return fmt::format(
@@ -114,13 +111,25 @@ const ir::Port& PortAt(const ir::Function& function, size_t position) {
   return position < inputs ? function.inputs[position] : function.outputs[position - inputs];
 }
 
-std::vector<cuda::Parameter> TensorParameters(
+bool IsInOut(const ir::Function& function, size_t position) {
+  if (position >= function.inputs.size()) return PortAt(function, position).updates.has_value();
+  return std::ranges::any_of(function.outputs, [&](const ir::Port& output) {
+    return output.updates == static_cast<int>(position);
+  });
+}
+
+std::vector<cuda::Parameter> ParametersOf(
     const Export& entry, absl::FunctionRef<std::string_view(ir::DType)> type_name) {
+  const ir::Function& function = *entry.function;
   std::vector<cuda::Parameter> parameters;
+  parameters.reserve(entry.sizes.size() + entry.tensors.size());
+  for (const std::string& size : entry.sizes) parameters.push_back({"int64_t", size});
   for (size_t i = 0; i < entry.tensors.size(); ++i) {
-    const std::string_view qualifier = i < entry.function->inputs.size() ? "const " : "";
-    const std::string_view type = type_name(PortAt(*entry.function, i).type.dtype);
-    parameters.push_back({absl::StrCat(qualifier, type, "*"), entry.tensors[i]});
+    const ir::Port& port = PortAt(function, i);
+    if (port.updates) continue;
+    const bool written = i >= function.inputs.size() || IsInOut(function, i);
+    parameters.push_back(
+        {absl::StrCat(written ? "" : "const ", type_name(port.type.dtype), "*"), entry.tensors[i]});
   }
   return parameters;
 }
@@ -135,7 +144,7 @@ std::string LibraryName(std::string_view stem) {
 }
 
 Api::Api(const ir::Module& module, std::string library, cuda::Names names)
-    : mesh_(module.mesh),
+    : module_(module),
       library_(std::move(library)),
       prefix_(library_.starts_with("tdsl_") ? library_ : "tdsl_" + library_),
       capitals_(absl::AsciiStrToUpper(prefix_)),
@@ -154,8 +163,13 @@ Api::Api(const ir::Module& module, std::string library, cuda::Names names)
     cuda::Names parameters = names;
     for (std::string_view name : {"context", "stream"}) parameters.Claim(name);
     const ir::Function& function = *entry.function;
+    const auto claim = [&](std::string_view wish) {
+      return entry.names.Claim(parameters.Claim(wish));
+    };
+    for (int size : function.sizes) entry.sizes.push_back(claim(module.symbols[size].name));
     for (size_t i = 0; i < function.inputs.size() + function.outputs.size(); ++i) {
-      entry.tensors.push_back(entry.names.Claim(parameters.Claim(PortAt(function, i).name)));
+      const ir::Port& port = PortAt(function, i);
+      entry.tensors.push_back(port.updates ? entry.tensors[*port.updates] : claim(port.name));
     }
   }
 }
@@ -187,6 +201,12 @@ std::vector<cuda::Function> Api::ContextFunctions() const {
        prefix_ + "_destroy_rank",
        {{context_ + "*", "context"}},
        Returning("tdsl::Destroy", {cuda::Unary("&", Name("context")), cuda::Int(1)})},
+      {{"Waits for `stream`. Gives the first run-time check that has failed on this rank since it "
+        "was last asked. If any rank has one, the results of all are unspecified."},
+       "int",
+       prefix_ + "_synchronize",
+       {{context_ + "*", "context"}, {"cudaStream_t", "stream"}},
+       Returning("tdsl::Wait", {Name("context"), Name("stream")})},
       {{"Describes this thread's latest failure. The text lasts until its next one."},
        "const char*",
        prefix_ + "_last_error",
@@ -198,38 +218,20 @@ std::vector<cuda::Function> Api::ContextFunctions() const {
 cuda::Function Api::Entry(const Export& entry,
                           absl::FunctionRef<std::string_view(ir::DType)> type_name) const {
   cuda::Function function{.attributes = "int", .name = entry.symbol};
-  function.parameters = TensorParameters(entry, type_name);
+  function.parameters = ParametersOf(entry, type_name);
+  std::vector<Expr> arguments = {Name("context"), Name("stream"), Name(entry.schedule)};
+  for (size_t i = 0; i < function.parameters.size(); ++i) {
+    Expr argument = Name(function.parameters[i].name);
+    if (i < entry.sizes.size()) {
+      const auto& [name, bound] = module_.symbols[entry.function->sizes[i]];
+      argument = cuda::Braces({cuda::String(name), argument, cuda::Int(bound - 1)}, "tdsl::Size");
+    }
+    arguments.push_back(std::move(argument));
+  }
   function.parameters.insert(function.parameters.begin(), {context_ + "*", "context"});
   function.parameters.push_back({"cudaStream_t", "stream"});
-  std::vector<Expr> arguments = {Name("context"), Name("stream"), Name(entry.schedule)};
-  for (const std::string& tensor : entry.tensors) arguments.push_back(Name(tensor));
   function.body = Returning("tdsl::Run", std::move(arguments));
   return function;
-}
-
-std::vector<std::string> Api::Document(const Export& entry) const {
-  const ir::Function& function = *entry.function;
-  std::vector<std::array<std::string, 4>> rows = {{"", "", "whole", "shard"}};
-  for (size_t i = 0; i < entry.tensors.size(); ++i) {
-    const ir::Port& port = PortAt(function, i);
-    const ir::TensorType type = InNumbers(port.type);
-    rows.push_back({i < function.inputs.size() ? "in" : "out", entry.tensors[i],
-                    ir::Describe(type, port.sharding, mesh_),
-                    ir::Describe(ir::ShardType(type, port.sharding, mesh_))});
-  }
-  const auto width = [&](int column) {
-    size_t widest = 0;
-    for (const auto& row : rows) widest = std::max(widest, row[column].size());
-    return widest;
-  };
-  const size_t name_width = width(1);
-  const size_t whole_width = width(2);
-  std::vector<std::string> lines = {AtSourceLine(function.location, function.name)};
-  for (const auto& [direction, name, whole, shard] : rows) {
-    lines.push_back(fmt::format("  {:3}  {:{}}  {:{}}  {}", direction, name, name_width, whole,
-                                whole_width, shard));
-  }
-  return lines;
 }
 
 std::string Api::Header() const {
@@ -244,13 +246,14 @@ std::string Api::Header() const {
       if (name.starts_with("__")) types.insert(fmt::format("typedef struct {0} {0};\n", name));
       return name;
     });
-    function.comments = Document(entry);
+    function.comments = Document(module_, entry);
     functions.push_back(cuda::PrintPrototype(function));
   }
   return fmt::format(kHeader, fmt::arg("library", library_), fmt::arg("prefix", prefix_),
                      fmt::arg("PREFIX", capitals_),
-                     fmt::arg("mesh", cuda::PrintComment(WhereItRuns(mesh_))),
-                     fmt::arg("ranks", mesh_.Size()), fmt::arg("types", fmt::join(types, "")),
+                     fmt::arg("mesh", cuda::PrintComment(WhereItRuns(module_.mesh))),
+                     fmt::arg("ranks", module_.mesh.Size()),
+                     fmt::arg("types", fmt::join(types, "")),
                      fmt::arg("functions", fmt::join(functions, "\n")));
 }
 

@@ -16,15 +16,20 @@ inline constexpr std::string_view kCallVariable = "call";
 // The names that go with an exported function.
 struct Export {
   const ir::Function* function;
-  std::string symbol;                // The C function.
-  std::string schedule;              // The function that issues its steps.
-  std::vector<std::string> tensors;  // The inputs, then the outputs.
-  cuda::Names names;                 // The scope inside both functions.
+  std::string symbol;              // The C function.
+  std::string schedule;            // The function that issues its steps.
+  std::vector<std::string> sizes;  // In the order of Function::sizes.
+  // The inputs, then the outputs. An output that updates an input repeats its name.
+  std::vector<std::string> tensors;
+  cuda::Names names;  // The scope inside both functions.
 };
 
 const ir::Port& PortAt(const ir::Function& function, size_t position);
-std::vector<cuda::Parameter> TensorParameters(
-    const Export& entry, absl::FunctionRef<std::string_view(ir::DType)> type_name);
+// Whether the port at `position` is an `inout` argument, or the output that updates one.
+bool IsInOut(const ir::Function& function, size_t position);
+// The sizes, and then each tensor once.
+std::vector<cuda::Parameter> ParametersOf(const Export& entry,
+                                          absl::FunctionRef<std::string_view(ir::DType)> type_name);
 
 // `stem` as an identifier that is safe as the name of a header and of a CMake target too.
 std::string LibraryName(std::string_view stem);
@@ -46,9 +51,8 @@ class Api {
   std::vector<cuda::Function> ContextFunctions() const;
   cuda::Function Entry(const Export& entry,
                        absl::FunctionRef<std::string_view(ir::DType)> type_name) const;
-  std::vector<std::string> Document(const Export& entry) const;
 
-  const ir::Mesh& mesh_;
+  const ir::Module& module_;
   std::string library_;
   // Of every C name. Without its "tdsl_", r.tdsl would define R_OK and timer.tdsl timer_create.
   std::string prefix_;

@@ -70,7 +70,7 @@ class ScheduleBuilder {
     cuda::Function schedule{.attributes = "void", .name = entry_.schedule};
     schedule.comments = {
         AtSourceLine(function_.location, absl::StrCat(function_.name, ", as each rank runs it."))};
-    schedule.parameters = TensorParameters(entry_, cuda::TypeName);
+    schedule.parameters = ParametersOf(entry_, cuda::TypeName);
     schedule.parameters.insert(schedule.parameters.begin(),
                                {"tdsl::Call&", std::string(kCallVariable)});
     cuda::Block& body = schedule.body = variables_.integers();

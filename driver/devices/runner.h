@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "backend/folder.h"
 #include "ir/module.h"
+#include "ir/symbols.h"
 #include "ir/tensor.h"
 #include "runtime/host/run_request.h"
 
@@ -18,6 +19,7 @@ struct Invocation {
   const std::vector<ir::Tensor>& inputs;
   backend::FolderOptions folder;  // With a runner.
   int calls = 1;
+  ir::SymbolValues sizes;    // The entry point's.
   Timing* timing = nullptr;  // If set, the calls are only timed, and give no results.
 };
 

@@ -17,4 +17,11 @@ int Report(Status status) {
 
 const char* LastError() { return last_error.c_str(); }
 
+Status internal::Validate(const Size& size) {
+  if (size.value >= 0 && size.value <= size.most) return {};
+  return {Status::kInvalidArgument, std::string("the size ") + size.name + " is " +
+                                        std::to_string(size.value) + ", but must be from 0 to " +
+                                        std::to_string(size.most)};
+}
+
 }  // namespace tdsl

@@ -77,25 +77,43 @@ void Call::Check(Status status) {
   if (status_.ok()) status_ = std::move(status);
 }
 
-void Call::Mark() {
-  if (recording_ == nullptr || steps_done_ >= context_.marks.size() || !StartLaunch()) return;
-  Check(TDSL_VENDOR(cudaEventRecordWithFlags, context_.marks[steps_done_].get(), stream_,
-                    cudaEventRecordExternal));
+bool Call::StartWait() {
+  has_waited_ = true;
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  Check(TDSL_VENDOR(cudaStreamIsCapturing, stream_, &capture));
+  if (capture != cudaStreamCaptureStatusNone) {
+    Check({Status::kInvalidArgument,
+           "this function cannot be captured: it reads a condition or a size back from the GPU"});
+  }
+  return status_.ok();
 }
+
+void Call::Mark(int step) {
+  if (!context_.marks || !StartLaunch()) return;
+  auto& [events, steps] = *context_.marks;
+  if (marks_reached_ == events.size()) {
+    Check(TDSL_VENDOR(cudaEventCreate, events.emplace_back().out()));
+  }
+  steps.resize(marks_reached_);
+  steps.push_back(step);
+  Check(TDSL_VENDOR(cudaEventRecordWithFlags, events[marks_reached_++].get(), stream_,
+                    recording_ != nullptr ? cudaEventRecordExternal : cudaEventRecordDefault));
+}
+
+Site At(Call& call, const char* message) { return {call.context().record(), message}; }
 
 ScopedStep::ScopedStep(Call& call, const char* kind)
     : call_(call), outermost_(!std::exchange(call.in_step_, true)) {
   if (!outermost_) return;
-  if (call.steps_done_ == 0) call.Mark();
-  nvtxRangePushA(('#' + std::to_string(call.steps_done_ + 1) + ' ' + kind).c_str());
+  if (call.marks_reached_ == 0) call.Mark(0);
+  nvtxRangePushA(('#' + std::to_string(call.next_step_) + ' ' + kind).c_str());
 }
 
 ScopedStep::~ScopedStep() {
   if (!outermost_) return;
   nvtxRangePop();
   call_.in_step_ = false;
-  ++call_.steps_done_;
-  call_.Mark();
+  call_.Mark(call_.next_step_++);
 }
 
 void CheckArguments(Call& call, std::initializer_list<Argument> arguments) {
@@ -112,22 +130,23 @@ bool Configure(Call& call, int64_t blocks, int threads, cudaLaunchConfig_t& conf
   return true;
 }
 
-Status Enqueue(Context* context, cudaStream_t stream, const void* function,
-               std::span<const void* const> pointers, Schedule schedule) {
+Status Enqueue(Context* context, cudaStream_t stream, std::span<const uintptr_t> key,
+               Schedule schedule) {
   if (context == nullptr) return {Status::kInvalidArgument, "'context' is null"};
   return OnDevice(*context, [&]() -> Status {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     TDSL_TRY(cudaStreamIsCapturing, stream, &capture);
     if (capture != cudaStreamCaptureStatusNone) return Issue(Call(*context, stream), schedule);
 
-    GraphCache::Entry* entry = context->graphs.Find(function, pointers);
-    if (entry == nullptr) {
-      TDSL_RETURN_IF_ERROR(Issue(Call(*context, stream), schedule));
-      context->graphs.Insert(function, pointers);
-      return {};
+    if (GraphCache::Entry* entry = context->graphs.Find(key)) {
+      if (!entry->recording) TDSL_RETURN_IF_ERROR(Record(*context, schedule, entry->recording));
+      return entry->recording->Replay(stream);
     }
-    if (!entry->recording) TDSL_RETURN_IF_ERROR(Record(*context, schedule, entry->recording));
-    return entry->recording->Replay(stream);
+    context->trips_since_poll.clear();
+    Call call(*context, stream);
+    schedule(call);
+    if (call.status().ok() && !call.has_waited()) context->graphs.Insert(key);
+    return call.status();
   });
 }
 

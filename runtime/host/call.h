@@ -8,6 +8,8 @@
 #include <initializer_list>
 #include <span>
 
+#include "runtime/host/function_ref.h"
+#include "runtime/host/site.h"
 #include "runtime/host/status.h"
 
 namespace tdsl {
@@ -39,21 +41,35 @@ class Call {
   // `communication` may run again in later calls, so it owns what it refers to.
   void Communicate(Communication communication);
 
+  // Whether the host may wait for stream(). A call that does is never recorded.
+  bool StartWait();
+  bool has_waited() const { return has_waited_; }
+
+  // Steps are numbered from 1 as they stand in the schedule. Where control flow jumps, this says
+  // which one comes next.
+  void GoToStep(int number) { next_step_ = number; }
+
   void Check(Status status);
   const Status& status() const { return status_; }
 
  private:
   friend class ScopedStep;
   char* arena() const;
-  void Mark();
+  void Mark(int step);
 
   Context& context_;
   cudaStream_t stream_ = nullptr;
   Recording* recording_ = nullptr;
   Status status_;
-  size_t steps_done_ = 0;
+  int next_step_ = 1;
+  size_t marks_reached_ = 0;
   bool in_step_ = false;
+  bool has_waited_ = false;
 };
+
+// A kernel's argument for a run-time check. `message` is a literal, in which {0} and {1} stand for
+// the check's numbers.
+Site At(Call& call, const char* message);
 
 // What is issued while this lives is one step of the schedule, unless it is part of another step.
 // Profilers see an NVTX range such as "#3 matmul". A graph that is replayed has none.
@@ -86,6 +102,11 @@ Argument Output(const char* name, T* data, size_t elements) {
   return {name, data, elements * sizeof(T), true};
 }
 
+template <typename T>
+Argument InOut(const char* name, T* data, size_t elements) {
+  return Output(name, data, elements);
+}
+
 // Fails the call unless each argument that is not empty is aligned to 16 bytes, is not null, and
 // overlaps no output.
 void CheckArguments(Call& call, std::initializer_list<Argument> arguments);
@@ -102,27 +123,13 @@ void Launch(Call& call, void (*kernel)(Parameters...), int64_t blocks, int threa
   call.Check(TDSL_VENDOR(cudaLaunchKernelEx, &config, kernel, arguments...));
 }
 
-// Refers to a function that issues steps to a Call, and must not outlive it.
-class Schedule {
- public:
-  template <typename Function>
-  explicit Schedule(const Function& function)
-      : function_(&function), issue_([](const void* erased, Call& call) {
-          (*static_cast<const Function*>(erased))(call);
-        }) {}
+using Schedule = FunctionRef<void(Call&)>;
 
-  void operator()(Call& call) const { issue_(function_, call); }
-
- private:
-  const void* function_;
-  void (*issue_)(const void*, Call&);
-};
-
-// Enqueues on `stream` what `schedule` issues. `function` and `pointers` must determine that.
+// Enqueues on `stream` what `schedule` issues. `key` must determine that, up to its first wait.
 //
-// A call that is new, or that the caller is capturing, launches directly. One seen before is
-// recorded, and from then on only replayed.
-Status Enqueue(Context* context, cudaStream_t stream, const void* function,
-               std::span<const void* const> pointers, Schedule schedule);
+// A call that is new, that waits, or that the caller is capturing, launches directly. One seen
+// before is recorded, and from then on only replayed.
+Status Enqueue(Context* context, cudaStream_t stream, std::span<const uintptr_t> key,
+               Schedule schedule);
 
 }  // namespace tdsl

@@ -27,9 +27,22 @@ void PinAlgorithm() {
   std::call_once(once, [] { setenv("NCCL_ALGO", "Ring", /*replace=*/0); });
 }
 
+// Groups are sets of mesh axes, so one pass through them reaches every rank that they connect.
+Status ShareLargest(const Context& context, const Group& apart, const unsigned long long*& value,
+                    unsigned long long* room, cudaStream_t stream) {
+  for (const Group& group : context.program.groups) {
+    if (std::ranges::find_first_of(group, apart) != group.end()) continue;
+    TDSL_TRY(ncclAllReduce, value, room, 1, ncclUint64, ncclMax, CommunicatorFor(context, group),
+             stream);
+    value = room;
+  }
+  return {};
+}
+
 Status Split(Context& context, ncclComm_t world) {
   const Mesh& mesh = context.program.mesh;
   context.communicators = std::make_shared<Communicators>();
+  context.share_largest = ShareLargest;
   for (const Group& group : context.program.groups) {
     const int first = mesh.Position(mesh.AllAxes(), mesh.Member(group, context.coordinates, 0));
     TDSL_TRY(ncclCommSplit, world, /*color=*/first, mesh.Position(group, context.coordinates),

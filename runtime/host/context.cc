@@ -37,6 +37,9 @@ Context* NewContext(const Program& program, int rank, int device) {
 Status Allocate(Context& context) {
   const Program& program = context.program;
   if (program.arena_bytes > 0) TDSL_TRY(cudaMalloc, context.arena.out(), program.arena_bytes);
+  TDSL_TRY(cudaMalloc, context.check_record.out(), sizeof(CheckRecord));
+  context.workspace_bytes += sizeof(CheckRecord);
+  TDSL_RETURN_IF_ERROR(ClearRecord(context, /*stream=*/nullptr));
   return program.start_blas != nullptr ? program.start_blas(context) : Status();
 }
 
@@ -50,6 +53,12 @@ Status StartOrDestroy(std::span<Context*> contexts, ncclComm* world) {
 }
 
 }  // namespace
+
+Status ClearRecord(Context& context, cudaStream_t stream) {
+  const CheckRecord none = {};
+  TDSL_TRY(cudaMemcpyAsync, context.record(), &none, sizeof(none), cudaMemcpyHostToDevice, stream);
+  return TDSL_VENDOR(cudaStreamSynchronize, stream);
+}
 
 Status OnDevice(const Context& context, const std::function<Status()>& work) {
   int previous = 0;
@@ -74,7 +83,9 @@ Status ForEachRank(std::span<Context* const> contexts,
     Status& result = results[i];
     result = TDSL_VENDOR(cudaSetDevice, contexts[i]->device);
     if (result.ok()) result = work(*contexts[i]);
-    if (!result.ok()) result.message = "rank " + std::to_string(rank) + ": " + result.message;
+    // A failed check is about the program and its inputs, and starts with its place in the source.
+    if (result.ok() || result.code == Status::kCheckFailed) return;
+    result.message = "rank " + std::to_string(rank) + ": " + result.message;
   };
   std::vector<std::jthread> threads;
   threads.reserve(contexts.size());
@@ -125,10 +136,11 @@ Status DestroyContexts(std::span<Context*> contexts) {
   Status status = ForEachRank(live, [](Context& context) {
     Status finished = TDSL_VENDOR(cudaDeviceSynchronize);
     context.graphs = {};
-    context.marks.clear();
+    context.marks.reset();
     context.blas.reset();
     context.communicators.reset();
     context.arena = {};
+    context.check_record = {};
     return finished;
   });
   for (Context* context : live) delete context;

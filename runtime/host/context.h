@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,12 +13,19 @@
 #include "runtime/host/mesh.h"
 #include "runtime/host/owned.h"
 #include "runtime/host/program.h"
+#include "runtime/host/site.h"
 #include "runtime/host/status.h"
 
 namespace tdsl {
 
 struct Blas;
 struct Communicators;
+
+// An event before a call's first step, and one after each step that it takes.
+struct Marks {
+  std::vector<Event> events;  // Calls share them.
+  std::vector<int> steps;     // For each that the latest call issued: the step before it, or 0.
+};
 
 // Destroy it on its device, when its work is done.
 struct Context {
@@ -26,14 +35,26 @@ struct Context {
   Coordinates coordinates;
 
   DeviceMemory arena;
-  size_t workspace_bytes = 0;  // Allocated for libraries, besides the arena.
+  DeviceMemory check_record;
+  size_t workspace_bytes = 0;  // All that is allocated besides the arena.
   // Shared pointers, because they can delete a type that is not defined here.
   std::shared_ptr<Communicators> communicators;
   std::shared_ptr<Blas> blas;
   GraphCache graphs;
-  // For timing. A call that is recorded reaches marks[n], if there is one, after n of its steps.
-  std::vector<Event> marks;
+  std::optional<Marks> marks;  // Only while steps are timed.
+
+  // Set if ranks communicate. It leaves `value` pointing to the largest among the ranks that talk
+  // to this one, other than along the axes `apart`. `room` is device memory for that.
+  Status (*share_largest)(const Context& context, const Group& apart,
+                          const unsigned long long*& value, unsigned long long* room,
+                          cudaStream_t stream) = nullptr;
+  std::map<Group, int> trips_since_poll;  // In this call. See Continues.
+
+  CheckRecord* record() const { return static_cast<CheckRecord*>(check_record.get()); }
 };
+
+// Forgets a failed check, and waits for `stream`.
+Status ClearRecord(Context& context, cudaStream_t stream);
 
 // Runs `work` on the context's device, and leaves the thread's current device as it was.
 Status OnDevice(const Context& context, const std::function<Status()>& work);

@@ -4,12 +4,13 @@
 #include "runtime/host/box.h"
 #include "runtime/host/call.h"
 #include "runtime/host/communicators.h"
+#include "runtime/host/function_ref.h"
 #include "runtime/host/mesh.h"
 
 namespace tdsl {
 
 // The part of a whole tensor that belongs to the rank at the given coordinates.
-using BoxOfRank = Box (*)(const Coordinates&);
+using BoxOfRank = FunctionRef<Box(const Coordinates&)>;
 
 namespace internal {
 

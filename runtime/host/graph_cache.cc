@@ -57,21 +57,18 @@ Status Recording::Replay(cudaStream_t stream) const {
   return {};
 }
 
-GraphCache::Entry* GraphCache::Find(const void* function, std::span<const void* const> pointers) {
-  const auto entry = std::ranges::find_if(entries_, [&](const Entry& candidate) {
-    return candidate.function == function && std::ranges::equal(candidate.pointers, pointers);
-  });
+GraphCache::Entry* GraphCache::Find(std::span<const uintptr_t> key) {
+  const auto entry = std::ranges::find_if(
+      entries_, [&](const Entry& candidate) { return std::ranges::equal(candidate.key, key); });
   if (entry == entries_.end()) return nullptr;
   entries_.splice(entries_.begin(), entries_, entry);
   return &*entry;
 }
 
-void GraphCache::Insert(const void* function, std::span<const void* const> pointers) {
+void GraphCache::Insert(std::span<const uintptr_t> key) {
   // CUDA frees a graph that is still running only once it has finished.
   if (entries_.size() == kCapacity) entries_.pop_back();
-  Entry& entry = entries_.emplace_front();
-  entry.function = function;
-  entry.pointers.assign(pointers.begin(), pointers.end());
+  entries_.emplace_front().key.assign(key.begin(), key.end());
 }
 
 }  // namespace tdsl

@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <list>
 #include <optional>
@@ -51,19 +52,18 @@ class Recording {
   bool capturing_ = false;
 };
 
-// The most recent calls, keyed on the function and its pointers.
+// The most recent calls, keyed on the function, its sizes and its pointers.
 class GraphCache {
  public:
   static constexpr size_t kCapacity = 32;
 
   struct Entry {
-    const void* function;
-    std::vector<const void*> pointers;
+    std::vector<uintptr_t> key;
     std::optional<Recording> recording;  // Made when the call is seen again.
   };
 
-  Entry* Find(const void* function, std::span<const void* const> pointers);
-  void Insert(const void* function, std::span<const void* const> pointers);
+  Entry* Find(std::span<const uintptr_t> key);
+  void Insert(std::span<const uintptr_t> key);
 
  private:
   std::list<Entry> entries_;  // The most recently used first.

@@ -25,7 +25,7 @@ enum class RunEvent : uint8_t {
 struct RankTimes {
   double call;
   double copy;    // Of Timing::copy_bytes, within the device.
-  double* steps;  // For each step of the schedule.
+  double* steps;  // For each step of the schedule, all of its trips together.
 };
 
 // Asks for calls to be timed. They take turns on sets of tensors, so that a call does not find its
@@ -50,12 +50,15 @@ struct LoneRank {
 
 struct RunRequest {
   const char* entry;  // The export's name in the source.
+  int sizes;
   int inputs;
   int outputs;
+  const int64_t* size_values;
+  const int* updates;  // For each output, the `inout` input whose buffer it is, or -1.
   // For each rank in turn, its inputs and then its outputs. Rank r runs on device r.
   const HostShard* shards;
   // The first call launches directly, the second records graphs, and later ones only replay them.
-  // Outputs are overwritten with a junk pattern before each.
+  // Before each, outputs are overwritten with a junk pattern, and `inout` arguments are restored.
   int calls = 1;
   Timing* timing = nullptr;        // If set, it decides the calls, and no output is written.
   const LoneRank* lone = nullptr;  // If set, the other ranks are in other processes.

@@ -10,6 +10,7 @@
 #include "runtime/host/api.h"
 #include "runtime/host/context.h"
 #include "runtime/host/owned.h"
+#include "runtime/host/read_back.h"
 #include "runtime/host/timing.h"
 
 namespace tdsl {
@@ -28,7 +29,7 @@ class Rank {
 
   size_t Bytes() const {
     size_t bytes = 0;
-    for (const HostShard& shard : shards_) bytes += shard.bytes;
+    for (size_t i = 0; i < shards_.size(); ++i) bytes += OwnerOf(i) == i ? shards_[i].bytes : 0;
     return bytes;
   }
 
@@ -38,33 +39,35 @@ class Rank {
 
   // Allocates every tensor once more, and copies the inputs in.
   Status AddSet() {
-    std::vector<void*>& tensors = sets_.emplace_back();
-    for (const HostShard& shard : shards_) {
+    std::vector<AnyArgument>& arguments = sets_.emplace_back();
+    for (int i = 0; i < request_.sizes; ++i) arguments.push_back({.size = request_.size_values[i]});
+    tensors_.assign(shards_.size(), nullptr);
+    for (size_t i = 0; i < shards_.size(); ++i) {
+      if (OwnerOf(i) != i) continue;
       DeviceMemory& memory = memory_.emplace_back();
-      if (shard.bytes > 0) TDSL_TRY(cudaMalloc, memory.out(), shard.bytes);
-      tensors.push_back(memory.get());
+      if (shards_[i].bytes > 0) TDSL_TRY(cudaMalloc, memory.out(), shards_[i].bytes);
+      tensors_[i] = memory.get();
+      arguments.push_back({.tensor = memory.get()});
     }
-    return ForEachShard(0, request_.inputs, [&](void* device, const HostShard& host) {
-      return TDSL_VENDOR(cudaMemcpyAsync, device, host.data, host.bytes, cudaMemcpyHostToDevice,
-                         stream_.get());
-    });
+    return ForEachShard(0, request_.inputs, [&](size_t i) { return CopyIn(i); });
   }
 
-  Status SpoilOutputs() {
-    return ForEachShard(request_.inputs, shards_.size(), [&](void* device, const HostShard& host) {
-      return TDSL_VENDOR(cudaMemsetAsync, device, kJunk, host.bytes, stream_.get());
+  Status ResetOutputs() {
+    return ForEachShard(request_.inputs, shards_.size(), [&](size_t i) {
+      if (OwnerOf(i) != i) return CopyIn(OwnerOf(i));
+      return TDSL_VENDOR(cudaMemsetAsync, tensors_[i], kJunk, shards_[i].bytes, stream_.get());
     });
   }
 
   Status Call() {
     TDSL_RETURN_IF_ERROR(EnqueueOnEachSet());
-    return TDSL_VENDOR(cudaStreamSynchronize, stream_.get());
+    return Synchronize(&context_, stream_.get());
   }
 
   Status CopyOut() {
-    return ForEachShard(request_.inputs, shards_.size(), [&](void* device, const HostShard& host) {
-      return TDSL_VENDOR(cudaMemcpyAsync, host.data, device, host.bytes, cudaMemcpyDeviceToHost,
-                         stream_.get());
+    return ForEachShard(request_.inputs, shards_.size(), [&](size_t i) {
+      return TDSL_VENDOR(cudaMemcpyAsync, shards_[i].data, tensors_[OwnerOf(i)], shards_[i].bytes,
+                         cudaMemcpyDeviceToHost, stream_.get());
     });
   }
 
@@ -72,7 +75,8 @@ class Rank {
 
   Status MeasureCalls() {
     const auto round = [this] { return EnqueueOnEachSet(); };
-    return TimeCalls(*request_.timing, context_, stream_.get(), round, times());
+    TDSL_RETURN_IF_ERROR(TimeCalls(*request_.timing, context_, stream_.get(), round, times()));
+    return Synchronize(&context_, stream_.get());
   }
 
   Status Release() {
@@ -84,19 +88,30 @@ class Rank {
  private:
   RankTimes& times() const { return request_.timing->ranks[context_.rank]; }
 
+  // The shard that has the device's buffer for this one: itself, unless it updates an input.
+  size_t OwnerOf(size_t shard) const {
+    const int output = static_cast<int>(shard) - request_.inputs;
+    return output >= 0 && request_.updates[output] >= 0 ? request_.updates[output] : shard;
+  }
+
+  Status CopyIn(size_t input) {
+    return TDSL_VENDOR(cudaMemcpyAsync, tensors_[input], shards_[input].data, shards_[input].bytes,
+                       cudaMemcpyHostToDevice, stream_.get());
+  }
+
   Status EnqueueOnEachSet() {
-    for (const std::vector<void*>& tensors : sets_) {
-      const int code = entry_.call(&context_, tensors.data(), stream_.get());
+    for (const std::vector<AnyArgument>& arguments : sets_) {
+      const int code = entry_.call(&context_, arguments.data(), stream_.get());
       if (code != Status::kOk) return {static_cast<Status::Code>(code), LastError()};
     }
     return {};
   }
 
-  // In the newest set.
+  // Those that are not empty.
   template <typename Work>
   Status ForEachShard(size_t begin, size_t end, Work work) {
     for (size_t i = begin; i < end; ++i) {
-      if (shards_[i].bytes > 0) TDSL_RETURN_IF_ERROR(work(sets_.back()[i], shards_[i]));
+      if (shards_[i].bytes > 0) TDSL_RETURN_IF_ERROR(work(i));
     }
     return TDSL_VENDOR(cudaStreamSynchronize, stream_.get());
   }
@@ -107,7 +122,8 @@ class Rank {
   std::span<const HostShard> shards_;
   Stream stream_;
   std::vector<DeviceMemory> memory_;
-  std::vector<std::vector<void*>> sets_;
+  std::vector<std::vector<AnyArgument>> sets_;
+  std::vector<void*> tensors_;  // Of the newest set, for each shard that owns a buffer.
 };
 
 // The ranks of this process. They take each step together, so that one that is out of memory leaves
@@ -131,7 +147,7 @@ class Ranks {
   Status Compute() {
     TDSL_RETURN_IF_ERROR(OnAll(&Rank::AddSet));
     for (int left = request_.calls; left > 0; --left) {
-      TDSL_RETURN_IF_ERROR(OnAll(&Rank::SpoilOutputs));
+      TDSL_RETURN_IF_ERROR(OnAll(&Rank::ResetOutputs));
       if (left == 1) Announce(RunEvent::kBeforeLastCall);
       TDSL_RETURN_IF_ERROR(OnAll(&Rank::Call));
     }

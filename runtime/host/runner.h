@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <initializer_list>
 #include <utility>
 
@@ -12,28 +13,30 @@
 
 namespace tdsl {
 
+// A size or a tensor, which converts to whichever a function takes.
+struct AnyArgument {
+  int64_t size = 0;
+  void* tensor = nullptr;
+
+  operator int64_t() const { return size; }  // NOLINT(google-explicit-constructor)
+  template <typename T>
+  operator T*() const {  // NOLINT(google-explicit-constructor)
+    return static_cast<T*>(tensor);
+  }
+};
+
 struct EntryPoint {
   const char* name;
-  int (*call)(Context* context, void* const* tensors, cudaStream_t stream);
+  int (*call)(Context* context, const AnyArgument* arguments, cudaStream_t stream);
 };
 
 namespace internal {
 
-// A pointer that converts to whichever pointer a function takes.
-struct AnyPointer {
-  void* pointer;
-
-  template <typename T>
-  operator T*() const {  // NOLINT(google-explicit-constructor)
-    return static_cast<T*>(pointer);
-  }
-};
-
 template <typename Handle, typename... Rest>
-int Spread(int (*function)(Handle*, Rest...), Context* context, void* const* tensors,
+int Spread(int (*function)(Handle*, Rest...), Context* context, const AnyArgument* arguments,
            cudaStream_t stream) {
   return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return function(reinterpret_cast<Handle*>(context), AnyPointer{tensors[kIndex]}..., stream);
+    return function(reinterpret_cast<Handle*>(context), arguments[kIndex]..., stream);
   }(std::make_index_sequence<sizeof...(Rest) - 1>());
 }
 
@@ -42,8 +45,8 @@ int Spread(int (*function)(Handle*, Rest...), Context* context, void* const* ten
 // `Function` is the C function for the export `name`.
 template <auto Function>
 EntryPoint Entry(const char* name) {
-  return {name, [](Context* context, void* const* tensors, cudaStream_t stream) {
-            return internal::Spread(Function, context, tensors, stream);
+  return {name, [](Context* context, const AnyArgument* arguments, cudaStream_t stream) {
+            return internal::Spread(Function, context, arguments, stream);
           }};
 }
 

@@ -9,7 +9,15 @@ namespace tdsl {
 
 struct [[nodiscard]] Status {
   // A generated header repeats these numbers.
-  enum Code { kOk, kInvalidArgument, kCudaError, kNcclError, kCublasError, kSystemError };
+  enum Code {
+    kOk,
+    kInvalidArgument,
+    kCudaError,
+    kNcclError,
+    kCublasError,
+    kSystemError,
+    kCheckFailed
+  };
 
   Code code = kOk;
   std::string message;

@@ -55,20 +55,30 @@ Status TimeRepeats(int samples, cudaStream_t stream, const std::function<Status(
   return {};
 }
 
+// Adds up the trips of a step that is in a loop.
+Status AppendStepSeconds(const Marks& marks, std::vector<std::vector<double>>& seconds) {
+  for (std::vector<double>& samples : seconds) samples.push_back(0);
+  std::vector<double> intervals;
+  for (size_t i = 1; i < marks.steps.size(); ++i) {
+    TDSL_RETURN_IF_ERROR(AppendSeconds(marks.events[i - 1], marks.events[i], intervals));
+    const size_t step = marks.steps[i];
+    if (step > seconds.size()) return {Status::kInvalidArgument, "the call has more steps"};
+    seconds[step - 1].back() += intervals.back();
+  }
+  return {};
+}
+
 // Events between the steps slow a call down, so these calls are recorded afresh.
 Status TimeSteps(const Timing& timing, Context& context, cudaStream_t stream,
                  const std::function<Status()>& round, double* medians) {
   context.graphs = {};
-  std::vector<Event>& marks = context.marks;
-  TDSL_RETURN_IF_ERROR(CreateEvents(timing.steps + 1, marks));
+  const Marks& marks = context.marks.emplace();
   TDSL_RETURN_IF_ERROR(WarmUp(round));
   std::vector<std::vector<double>> seconds(timing.steps);
   for (int sample = 0; sample < timing.samples; ++sample) {
     TDSL_RETURN_IF_ERROR(round());
     TDSL_TRY(cudaStreamSynchronize, stream);
-    for (int i = 0; i < timing.steps; ++i) {
-      TDSL_RETURN_IF_ERROR(AppendSeconds(marks[i], marks[i + 1], seconds[i]));
-    }
+    TDSL_RETURN_IF_ERROR(AppendStepSeconds(marks, seconds));
   }
   std::ranges::transform(seconds, medians, Median);
   return {};

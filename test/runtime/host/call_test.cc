@@ -1,6 +1,5 @@
 #include "runtime/host/call.h"
 
-#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -80,21 +79,42 @@ TEST(Enqueue, ReplaysARepeatedCallEvenOnTheLegacyStream) {
   }
 }
 
-TEST(Enqueue, ARecordedCallReachesAMarkAroundEachStepEvenIfItIsEmpty) {
+void IncrementInALoop(Call& call, int64_t trips, int* value) {
+  for (int trip = 0; trip < trips; ++trip) {
+    call.GoToStep(1);
+    Launch(call, increment, 1, 1, value);
+    Launch(call, increment, 0, 1, value);
+  }
+  call.GoToStep(3);
+  Launch(call, increment, 1, 1, value);
+}
+
+TEST(Enqueue, MarksEachTripOfEachStepEvenIfItIsEmpty) {
   Ranks ranks({});
   int* value = Upload(std::vector{0});
-  std::vector<Event>& marks = ranks[0].marks;
-  for (int i = 0; i < 5; ++i) cudaEventCreate(marks.emplace_back().out());
-  const auto reached_in_a_call = [&] {
-    EXPECT_EQ(tdsl::Run(&ranks[0], nullptr, IncrementTwice, value), 0) << LastError();
+  const Marks& marks = ranks[0].marks.emplace();
+  for (int calls = 0; calls < 3; ++calls) {
+    ASSERT_EQ(tdsl::Run(&ranks[0], nullptr, IncrementInALoop, Size{"N", 2, 9}, value), 0);
     cudaDeviceSynchronize();
-    return std::ranges::count_if(marks, [](const Event& mark) {
-      float milliseconds = 0;
-      return cudaEventElapsedTime(&milliseconds, mark.get(), mark.get()) == cudaSuccess;
-    });
+    EXPECT_THAT(marks.steps, ElementsAre(0, 1, 2, 1, 2, 3));
+    float milliseconds = 0;
+    EXPECT_EQ(cudaEventElapsedTime(&milliseconds, marks.events[0].get(), marks.events[5].get()),
+              cudaSuccess);
+  }
+}
+
+TEST(Enqueue, KeepsAGraphForEachSizeWithinTheBound) {
+  Ranks ranks({});
+  int* value = Upload(std::vector{0});
+  const auto run = [&](int64_t trips) {
+    return tdsl::Run(&ranks[0], nullptr, IncrementInALoop, Size{"N", trips, 9}, value);
   };
-  EXPECT_EQ(reached_in_a_call(), 0);
-  EXPECT_EQ(reached_in_a_call(), 4);
+  for (int trips : {9, 0, 9, 0}) ASSERT_EQ(run(trips), 0) << LastError();
+  EXPECT_EQ(run(-1), Status::kInvalidArgument);
+  EXPECT_EQ(run(10), Status::kInvalidArgument);
+  EXPECT_STREQ(LastError(), "the size N is 10, but must be from 0 to 9");
+  EXPECT_THAT(Download(value, 1), ElementsAre(22));
+  EXPECT_EQ(GraphLaunches(), 2);
 }
 
 TEST(Timing, TakesEnoughSetsToOverflowTheCacheAndNoMoreThanHaveGraphs) {

@@ -19,7 +19,9 @@ using testing::IsNull;
 TEST(Context, OwnsAnArenaAndAWorkspaceUntilItIsDestroyed) {
   {
     Ranks ranks({.mesh = {{2}}, .arena_bytes = 512, .start_blas = StartBlas});
-    EXPECT_THAT(emulator::AllocationSizes(1), ElementsAre(512, ranks[1].workspace_bytes));
+    EXPECT_THAT(
+        emulator::AllocationSizes(1),
+        ElementsAre(512, sizeof(CheckRecord), ranks[1].workspace_bytes - sizeof(CheckRecord)));
   }
   EXPECT_THAT(emulator::AllocationSizes(1), IsEmpty());
 }

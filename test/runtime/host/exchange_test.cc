@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 
 #include "runtime/host/exchange_plan.h"
 #include "test/runtime/host/ranks_fixture.h"
@@ -11,6 +12,8 @@ namespace {
 
 using testing::IsEmpty;
 using testing::SizeIs;
+
+using BoxFunction = std::function<Box(const Coordinates&)>;
 
 // A tensor whose element is a hash of its position.
 template <typename T>
@@ -27,7 +30,8 @@ std::vector<T> Contents(const Box& box) {
   return elements;
 }
 
-ExchangePlan PlanOf(int self, int ranks, BoxOfRank have, BoxOfRank need, int element_bytes) {
+ExchangePlan PlanOf(int self, int ranks, const BoxFunction& have, const BoxFunction& need,
+                    int element_bytes) {
   std::vector<Box> haves;
   std::vector<Box> needs;
   for (int rank = 0; rank < ranks; ++rank) {
@@ -38,7 +42,7 @@ ExchangePlan PlanOf(int self, int ranks, BoxOfRank have, BoxOfRank need, int ele
 }
 
 template <typename T>
-void ExpectExchange(int count, BoxOfRank have, BoxOfRank need) {
+void ExpectExchange(int count, const BoxFunction& have, const BoxFunction& need) {
   Ranks ranks({.mesh = {{count}}, .groups = {{0}}, .connect = Connect});
   ranks.Each([&](Context& context) {
     const std::vector<T> expected = Contents<T>(need(context.coordinates));
@@ -66,7 +70,7 @@ Box Rows(const Coordinates& at) { return {Shard(16, 4, at[0]), {0, 16}}; }
 Box Columns(const Coordinates& at) { return {{0, 16}, Shard(16, 4, at[0])}; }
 
 TEST(Exchange, SendsContiguousHalosAsTheyLie) {
-  const BoxOfRank need = [](const Coordinates& at) {
+  const auto need = [](const Coordinates& at) {
     return Box{WithHalo(16, Shard(16, 4, at[0]), 1), {0, 16}};
   };
   EXPECT_EQ(PlanOf(1, 4, Rows, need, 4).staging_bytes, 0);
@@ -97,7 +101,7 @@ TEST(Exchange, HandlesUnevenAndEmptyShardsAndSteps) {
 }
 
 TEST(Exchange, PacksAPieceOnceForAllWhoNeedIt) {
-  const BoxOfRank need = [](const Coordinates&) { return Box{{0, 4}, {0, 2}}; };
+  const auto need = [](const Coordinates&) { return Box{{0, 4}, {0, 2}}; };
   const ExchangePlan plan = PlanOf(0, 4, Rows, need, 4);
   EXPECT_THAT(plan.sends, SizeIs(3));
   EXPECT_EQ(plan.staging_bytes, 32);
@@ -114,13 +118,13 @@ TEST(Exchange, MakesNoNcclCallOnARankThatNeitherSendsNorReceives) {
 }
 
 TEST(Exchange, SplitsCopiesThatAreTooDeepOrTooManyForOneLaunch) {
-  const BoxOfRank have = [](const Coordinates& at) {
+  const auto have = [](const Coordinates& at) {
     Box box(9, {0, 3});
     box[0] = Shard(4, 2, at[0]);
     return box;
   };
-  const BoxOfRank need = [](const Coordinates&) { return Box(9, {0, 2}); };
-  const BoxOfRank strided = [](const Coordinates&) { return Box(9, {0, 2, 2}); };
+  const auto need = [](const Coordinates&) { return Box(9, {0, 2}); };
+  const auto strided = [](const Coordinates&) { return Box(9, {0, 2, 2}); };
   EXPECT_GT(std::ssize(PlanOf(0, 2, have, need, 8).pack), kCopiesPerLaunch);
   ExpectExchange<int64_t>(2, have, need);
   ExpectExchange<int64_t>(2, have, strided);

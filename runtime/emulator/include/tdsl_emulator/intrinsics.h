@@ -54,6 +54,14 @@ inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); 
 inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
 
+// Threads take turns only at barriers and shuffles, so nothing comes between the two accesses.
+template <typename T>
+T atomicCAS(T* address, decltype(+*address) expected, decltype(+*address) desired) {
+  const T old = *address;
+  if (old == expected) *address = desired;
+  return old;
+}
+
 inline float rsqrtf(float x) { return static_cast<float>(1 / sqrt(static_cast<double>(x))); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 
