@@ -29,6 +29,14 @@ void DropUnreachable(ir::Module& module, const std::optional<std::string>& entry
   std::erase_if(module.functions, [&](const ir::Function& f) { return !needed.contains(f.name); });
 }
 
+std::vector<std::string> ConstantsAndDims(const Unit& unit) {
+  std::vector<std::string> names;
+  for (const auto* definitions : {&unit.program.dims, &unit.program.constants}) {
+    for (const syntax::Definition& definition : *definitions) names.push_back(definition.name.text);
+  }
+  return names;
+}
+
 class Compilation {
  public:
   Compilation(const std::filesystem::path& path, const Options& options)
@@ -58,7 +66,8 @@ class Compilation {
                                               ListChoices(name, known, plural)));
   }
 
-  // Replaces the constant `name` in each of the user's files that has one.
+  // Replaces the constant `name`, or the bound of that `dim`, in each of the user's files that has
+  // one.
   void Define(const std::string& name, const std::string& text) {
     const auto file = std::make_shared<const ir::SourceFile>("-D " + name, text);
     std::optional<syntax::Expr> expr = syntax::ParseExpression(file, session_.diagnostics);
@@ -66,9 +75,8 @@ class Compilation {
     std::vector<std::string> known;
     for (const auto& unit : units_) {
       if (unit->file->is_library) continue;
-      for (const syntax::Definition& constant : unit->program.constants) {
-        if (known.emplace_back(constant.name.text) == name)
-          unit->globals.at(name).pending = replacement;
+      for (const std::string& declared : ConstantsAndDims(*unit)) {
+        if (known.emplace_back(declared) == name) unit->globals.at(name).pending = replacement;
       }
     }
     if (!absl::c_linear_search(known, name))
@@ -96,8 +104,8 @@ class Compilation {
 
   void EvaluateConstants() {
     for (const auto& unit : units_) {
-      for (const syntax::Definition& constant : unit->program.constants) {
-        Resolve(session_, *unit, unit->globals.at(constant.name.text));
+      for (const std::string& name : ConstantsAndDims(*unit)) {
+        Resolve(session_, *unit, unit->globals.at(name));
       }
     }
   }

@@ -4,6 +4,7 @@
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/expressions.h"
 #include "frontend/lower/program.h"
+#include "frontend/lower/sizes.h"
 
 namespace tdsl::frontend {
 
@@ -56,6 +57,9 @@ Value Resolve(Session& session, Unit& unit, Global& global) {
   if (global.evaluating) return session.Error(global.declared, "this constant depends on itself");
   global.evaluating = true;
   global.value = EvaluateAtTopLevel(session, unit, *global.pending);
+  if (global.is_dim) {
+    global.value = DeclareDim(session, global.name, {global.value, global.pending->location});
+  }
   global.pending = nullptr;
   if (auto* size = std::get_if<Integer>(&global.value.kind)) size->name = global.name;
   return global.value;

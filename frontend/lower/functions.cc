@@ -8,6 +8,7 @@
 #include "frontend/lower/expressions.h"
 #include "frontend/lower/generics.h"
 #include "frontend/lower/operands.h"
+#include "frontend/lower/sizes.h"
 #include "frontend/lower/statements.h"
 
 namespace tdsl::frontend {
@@ -24,6 +25,7 @@ Value RunWithResultType(Frame& frame, const syntax::Function& function) {
 void Finish(Emitter& emitter, const syntax::Function& source, std::string name) {
   emitter.function.name = std::move(name);
   emitter.function.location = source.name.location;
+  if (emitter.function.exported) ListSizes(emitter.session, emitter.function);
   emitter.session.module.functions.push_back(std::move(emitter.function));
 }
 

@@ -4,6 +4,7 @@
 #include "fmt/format.h"
 #include "frontend/limits.h"
 #include "frontend/lower/conversions.h"
+#include "frontend/lower/sizes.h"
 
 namespace tdsl::frontend {
 
@@ -33,6 +34,8 @@ std::optional<double> AsReal(const Site& site, const Operand& operand, std::stri
 }
 
 std::optional<ir::Dim> AsSize(const Site& site, const Operand& operand) {
+  if (const auto* size = operand.value.As<Size>())
+    return ir::Dim{AtLeastZero(size->index), size->name};
   const std::optional<int64_t> size = AsInteger(site, operand, "a size");
   if (!size) return std::nullopt;
   if (*size < 0) {

@@ -63,7 +63,7 @@ void DeclareGlobals(Session& session, Unit& unit, std::vector<Global> globals) {
   }
   for (const auto& [name, bound] : program.dims) {
     globals.push_back(
-        {name.text, name.location, session.Unsupported(name.location, "a run-time size ('dim')")});
+        {.name = name.text, .declared = name.location, .pending = &bound, .is_dim = true});
   }
   for (const syntax::Struct& record : program.structs) {
     const auto& [name, location] = record.name;

@@ -24,6 +24,7 @@ struct Global {
   Value value;
   const syntax::Expr* pending = nullptr;  // A constant's expression, until its first use.
   bool evaluating = false;
+  bool is_dim = false;  // Then `pending` is its bound.
 };
 
 // One source file.
@@ -87,6 +88,8 @@ class Session {
   absl::node_hash_map<const syntax::Block*, LoopMemory> loops;
   int open_loops = 0;
   int64_t copies = 1;  // How often the enclosing unrolled loops repeat the code being lowered.
+  absl::flat_hash_set<int> dims;              // The symbols that `dim` declares.
+  absl::flat_hash_map<int, ir::Index> trips;  // Of the loop of each counter.
 
  private:
   friend class Checkpoint;
@@ -120,9 +123,13 @@ struct Emitter {
   ir::MeshAxes manual_axes;
   std::vector<Split> splits;
 
+  absl::flat_hash_map<ir::ValueId, ir::Index> forms;  // See scalar_forms.h.
+
   // Inside index notation: the nodes of every Element, over an axis for each index met so far.
   std::optional<ir::ComputeBuilder> elements;
   std::vector<int> open_indices;  // The axes that are in scope, outermost first.
+  // Guards on those axes. Where one is negative, what is being evaluated is not used.
+  std::vector<ir::Index> conditions;
 };
 
 // A value, and where it was written.

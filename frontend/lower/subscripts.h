@@ -18,6 +18,14 @@ struct Selector {
 // `base[selectors]`: part of a tuple or a tensor, or in index notation one element.
 Value Subscript(const Site& site, const Operand& base, std::span<const Selector> selectors);
 
+// `base[selectors] ?? otherwise`.
+Value SubscriptOr(const Site& site, const Operand& base, std::span<const Selector> selectors,
+                  absl::FunctionRef<Operand()> otherwise);
+
+// The new base after `base[selectors] op value`, where `op` is "=", "+=", "?=" and so on.
+Value UpdateSubscript(const Site& site, const Operand& base, std::span<const Selector> selectors,
+                      std::string_view op, const Operand& value);
+
 // How many of begin, begin + step, ... come before `end`.
 int64_t StepsBetween(int64_t begin, int64_t end, int64_t step);
 

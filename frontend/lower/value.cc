@@ -3,12 +3,59 @@
 #include "absl/functional/overload.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"
+#include "ir/scalar.h"
 
 namespace tdsl::frontend {
 
 using ir::DType;
 
+namespace {
+
+std::string SpellAtom(const ir::Atom& atom,
+                      absl::FunctionRef<std::string(const ir::Var&)> name_of) {
+  using Kind = ir::Atom::Kind;
+  if (atom.kind == Kind::kVar) return name_of(atom.var);
+  const bool is_call = atom.kind == Kind::kMin || atom.kind == Kind::kMax;
+  std::vector<std::string> args;
+  for (const ir::Index& arg : atom.args) {
+    const bool bare = is_call || arg.IsConstant() || arg.AsVar();
+    args.push_back(bare ? Spell(arg, name_of) : "(" + Spell(arg, name_of) + ")");
+  }
+  if (is_call) {
+    return fmt::format("{}imum({})", atom.kind == Kind::kMin ? "min" : "max",
+                       fmt::join(args, ", "));
+  }
+  if (atom.kind == Kind::kProduct) return fmt::to_string(fmt::join(args, " * "));
+  return fmt::format("({} {} {})", args[0], atom.kind == Kind::kMod ? "%" : "//", args[1]);
+}
+
+std::string Fingerprint(const ir::Index& index) {
+  return Spell(index, [](const ir::Var& var) {
+    return fmt::format("v{}.{}", static_cast<int>(var.kind), var.id);
+  });
+}
+
+std::string Fingerprint(const ir::Body& body) {
+  std::string text = fmt::format("{}", body.yields);
+  for (const ir::Node& node : body.nodes) {
+    text += fmt::format(" {}:", Name(node.dtype));
+    if (const auto* scalar = node.As<ir::Scalar>()) text += fmt::to_string(scalar->as_unsigned());
+    if (const auto* index = node.As<ir::Index>()) text += Fingerprint(*index);
+    if (const auto* apply = node.As<ir::Apply>()) {
+      text += fmt::format("{}({})", Info(apply->op).name, fmt::join(apply->args, ","));
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
 Constant Bool(bool value) { return {DType::kBool, ir::Scalar::Integer(value ? 1 : 0)}; }
+
+Value SizeValue(const ir::Dim& dim) {
+  if (dim.extent.IsConstant()) return Integer{dim.extent.constant(), dim.name};
+  return Size{dim.extent, dim.name};
+}
 
 Tuple MakeTuple(Tuple::Kind kind, std::vector<Value> items) {
   int64_t total = std::ssize(items);
@@ -19,6 +66,8 @@ Tuple MakeTuple(Tuple::Kind kind, std::vector<Value> items) {
 std::optional<DType> DTypeOf(const Value& value) {
   if (value.Is<Integer>()) return DType::kI32;
   if (value.Is<Real>()) return DType::kF32;
+  if (value.Is<Size>()) return DType::kI32;
+  if (const auto* formula = value.As<Formula>()) return formula->dtype;
   if (const auto* constant = value.As<Constant>()) return constant->dtype;
   if (const auto* tensor = value.As<Tensor>()) return tensor->type.dtype;
   if (const auto* element = value.As<Element>()) return element->dtype;
@@ -27,8 +76,11 @@ std::optional<DType> DTypeOf(const Value& value) {
 
 bool IsWeak(const Value& value) {
   const auto* element = value.As<Element>();
-  return value.Is<Integer>() || value.Is<Real>() || (element != nullptr && element->wide);
+  return value.Is<Integer>() || value.Is<Real>() || IsRunTimeWeak(value) ||
+         (element != nullptr && element->wide);
 }
+
+bool IsRunTimeWeak(const Value& value) { return value.Is<Size>() || value.Is<Formula>(); }
 
 bool IsSequence(const Value& value) {
   return value.Is<Tuple>() && value.As<Tuple>()->kind != Tuple::Kind::kRange;
@@ -97,6 +149,21 @@ Value MapTensors(const Value& value, absl::FunctionRef<Tensor(const Tensor&)> re
   });
 }
 
+std::string Spell(const ir::Index& index, absl::FunctionRef<std::string(const ir::Var&)> name_of) {
+  std::string text;
+  auto append = [&](int64_t coefficient, const std::string& atom) {
+    if (!text.empty()) text += coefficient < 0 ? " - " : " + ";
+    if (text.empty() && coefficient < 0) text = "-";
+    const int64_t magnitude = std::abs(coefficient);
+    if (atom.empty() || magnitude != 1) text += fmt::to_string(magnitude);
+    text += atom.empty() || magnitude == 1 ? atom : " * " + atom;
+  };
+  for (const ir::Term& term : index.terms())
+    append(term.coefficient, SpellAtom(*term.atom, name_of));
+  if (text.empty() || index.constant() != 0) append(index.constant(), "");
+  return text;
+}
+
 std::string Describe(const Value& value) {
   const auto describe = absl::Overload{
       [](Poison) { return std::string("an error"); },
@@ -106,6 +173,12 @@ std::string Describe(const Value& value) {
         const std::string text = fmt::to_string(real.value);
         return fmt::format("the float {}{}", text,
                            text.find_first_of(".en") == std::string::npos ? ".0" : "");
+      },
+      [](const Size& size) {
+        return size.name.empty() ? "a run-time integer" : "the run-time integer " + size.name;
+      },
+      [](const Formula& formula) {
+        return std::string(IsFloat(formula.dtype) ? "a run-time float" : "a run-time integer");
       },
       [](Constant constant) { return std::string(Name(constant.dtype)); },
       [](const Tensor& tensor) { return ir::Describe(tensor.type); },
@@ -138,11 +211,12 @@ std::string Describe(const Value& value) {
 std::string Fingerprint(const Value& value) {
   const auto details = absl::Overload{
       [](const Integer& integer) { return integer.name; },
+      [](const Size& size) { return Fingerprint(size.index); },
+      [](const Formula& formula) { return Fingerprint(*formula.body); },
       [](Constant constant) { return fmt::to_string(constant.value.as_unsigned()); },
       [](const Tensor& tensor) {
         std::string extents;
-        for (const ir::Dim& dim : tensor.type.shape)
-          extents += fmt::format("{} ", dim.extent.bound());
+        for (const ir::Dim& dim : tensor.type.shape) extents += Fingerprint(dim.extent) + ",";
         return extents;
       },
       [](StructType type) { return fmt::to_string(fmt::ptr(type.syntax)); },

@@ -30,10 +30,26 @@ struct None {};
 struct Integer {
   __int128 value;
   std::string name;  // Of the constant or generic size that it came from, if any.
+  // It comes from the counter of an unrolled loop. Like a Size, it never counts from the end.
+  bool is_position = false;
 };
 
 struct Real {
   double value;
+};
+
+// An integer that is known at run time, from `dim` sizes, loop counters and the device. It is weak
+// like Integer, and never constant.
+struct Size {
+  ir::Index index;
+  std::string name;  // Of the `dim` or generic size that it came from, if any.
+};
+
+// Arithmetic on sizes that no index can say, such as 1.0 / S. It is weak too, so its body, which
+// reads nothing, yields it in `dtype` and then in 64 bits.
+struct Formula {
+  ir::DType dtype;
+  std::shared_ptr<const ir::Body> body;
 };
 
 // A scalar that has a type and is known at compile time.
@@ -112,9 +128,9 @@ struct Axes {
 };
 
 struct Value {
-  using Kind = std::variant<Poison, None, Integer, Real, Constant, Tensor, Element, Tuple,
-                            ir::DType, std::string, UserFunction, const Builtin*, Unit*, Absent,
-                            StructType, Record, Spread, Walk, Axes>;
+  using Kind = std::variant<Poison, None, Integer, Real, Size, Formula, Constant, Tensor, Element,
+                            Tuple, ir::DType, std::string, UserFunction, const Builtin*, Unit*,
+                            Absent, StructType, Record, Spread, Walk, Axes>;
   Kind kind;
 
   Value() = default;
@@ -135,13 +151,14 @@ struct Value {
 inline const Value& Spread::item() const { return stacked.items().front(); }
 
 Constant Bool(bool value);
-inline Integer SizeValue(const ir::Dim& dim) { return {dim.extent.bound(), dim.name}; }
+Value SizeValue(const ir::Dim& dim);  // An Integer if the extent is constant, and else a Size.
 Tuple MakeTuple(Tuple::Kind kind, std::vector<Value> items);
 
 // The element type of a number or tensor. A weak value gives the type that it has on its own.
 std::optional<ir::DType> DTypeOf(const Value& value);
 bool IsWeak(const Value& value);
-bool IsSequence(const Value& value);  // A tuple or a list.
+bool IsRunTimeWeak(const Value& value);  // A Size or a Formula.
+bool IsSequence(const Value& value);     // A tuple or a list.
 bool IsUnsupported(const Value& value);
 const ir::Shape& ShapeOf(const Value& value);  // Empty for all but a tensor.
 
@@ -168,6 +185,9 @@ void ForEachTensor(const Value& value, absl::FunctionRef<void(const Tensor&)> vi
 
 // `value` with each tensor in it replaced, in order.
 Value MapTensors(const Value& value, absl::FunctionRef<Tensor(const Tensor&)> replace);
+
+// An index as the language spells it, given the name of each variable.
+std::string Spell(const ir::Index& index, absl::FunctionRef<std::string(const ir::Var&)> name_of);
 
 // For messages: "f32[B, 4]", "the number 1.5", "a tuple of 2".
 std::string Describe(const Value& value);
