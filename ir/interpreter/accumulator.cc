@@ -1,5 +1,7 @@
 #include "ir/interpreter/accumulator.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <compare>
 #include <utility>
@@ -9,9 +11,9 @@
 namespace tdsl::ir::interpreter {
 namespace {
 
-template <typename T, size_t kSize>
-std::array<T*, kSize> Advance(std::array<T*, kSize> parts, int64_t by) {
-  for (T*& part : parts) part = part == nullptr ? nullptr : part + by;
+template <typename Parts>
+Parts Advance(Parts parts, int64_t by) {
+  for (Scalar*& part : parts) part += by;
   return parts;
 }
 
@@ -54,20 +56,31 @@ void MultiplyAndSum(Scalar* totals, int64_t stride, const Scalar* a, const Scala
 
 }  // namespace
 
-Accumulator::Accumulator(Reducer reducer, std::vector<DType> types, std::vector<int64_t> shape)
-    : reducer_(reducer),
+Accumulator::Accumulator(Reducer reducer, std::vector<DType> types, std::vector<int64_t> shape,
+                         const Combiner* combiner)
+    : combiner_(combiner),
+      reducer_(reducer),
       types_(std::move(types)),
       shape_(std::move(shape)),
       scratch_(types_.size()) {
   for (int part = 0; part < std::ssize(types_); ++part) {
-    totals_.emplace_back(ElementCount(shape_), Identity(reducer, part, types_[part]));
+    const Scalar identity = reducer != Reducer::kCustom  ? Identity(reducer, part, types_[part])
+                            : combiner->identity.empty() ? Scalar()
+                                                         : combiner->identity[part];
+    totals_.emplace_back(ElementCount(shape_), identity);
+  }
+}
+
+void Accumulator::Start(std::span<const Scalar* const> parts) {
+  for (size_t part = 0; part < types_.size(); ++part) {
+    std::copy_n(parts[part], totals_[part].size(), totals_[part].begin());
   }
 }
 
 void Accumulator::Add(int64_t offset, int64_t stride, std::span<const Scalar* const> parts,
                       int64_t count) {
-  Parts totals = {};
-  Parts scratch = {};
+  Parts totals(types_.size());
+  Parts scratch(types_.size());
   for (size_t part = 0; part < types_.size(); ++part) {
     totals[part] = &totals_[part][offset];
     if (stride == 1) continue;
@@ -89,18 +102,17 @@ void Accumulator::AddProducts(int64_t offset, int64_t stride, const Scalar* a, c
   add(&totals_[0][offset], stride, a, b, count);
 }
 
-Tensor Accumulator::Finish(int part, DType result) {
-  const std::span<Scalar> totals = totals_[part];
+Tensor Accumulator::Total(int part, DType result) const {
+  std::vector<Scalar> totals = totals_[part];
   Narrow(types_[part], totals);
-  EvaluateEach(ScalarOp::kCast, result, types_[part],
-               std::array{std::as_const(totals_[part]).data()}, totals);
+  EvaluateEach(ScalarOp::kCast, result, types_[part], std::array{std::as_const(totals).data()},
+               totals);
   Tensor tensor(result, shape_);
   tensor.Store(0, 1, totals);
   return tensor;
 }
 
-void Accumulator::Merge(const Parts& into, std::span<const Scalar* const> from,
-                        int64_t count) const {
+void Accumulator::Merge(const Parts& into, std::span<const Scalar* const> from, int64_t count) {
   const auto apply = [&](ScalarOp op) {
     const DType type = IsComplex(types_[0]) ? DType::kC128
                        : IsFloat(types_[0]) ? DType::kF64
@@ -122,6 +134,37 @@ void Accumulator::Merge(const Parts& into, std::span<const Scalar* const> from,
       return MergeExtremes(into, from, count);
     case Reducer::kMoments:
       return MergeMoments(into, from, count);
+    case Reducer::kCustom:
+      return MergeCustom(into, from, count);
+  }
+}
+
+void Accumulator::MergeCustom(const Parts& into, std::span<const Scalar* const> from,
+                              int64_t count) {
+  constexpr int64_t kRun = 256;
+  const auto& [nodes, yields] = combiner_->body;
+  nodes_.resize(nodes.size() * kRun);
+  const auto values = [&](size_t id) { return &nodes_[id * kRun]; };
+  for (int64_t done = 0; done < count; done += kRun) {
+    const int64_t length = std::min(kRun, count - done);
+    for (size_t id = 0; id < nodes.size(); ++id) {
+      if (const Scalar* constant = nodes[id].As<Scalar>()) {
+        std::fill_n(values(id), length, *constant);
+      } else if (const Read* read = nodes[id].As<Read>()) {
+        const size_t part = read->operand;
+        const Scalar* source = part < into.size() ? into[part] : from[part - into.size()];
+        std::copy_n(source + done, length, values(id));
+      } else {
+        const Apply& apply = *nodes[id].As<Apply>();
+        std::array<const Scalar*, 3> args = {};
+        std::ranges::transform(apply.args, args.begin(), values);
+        EvaluateEach(apply.op, nodes[id].dtype, nodes[apply.args.back()].dtype, args,
+                     std::span(values(id), length));
+      }
+    }
+    for (size_t part = 0; part < into.size(); ++part) {
+      std::copy_n(values(yields[part]), length, into[part] + done);
+    }
   }
 }
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/numeric/int128.h"
 #include "absl/status/status_macros.h"
 #include "fmt/format.h"
@@ -23,7 +25,7 @@ Tensor Reduce(Reducer reducer, std::span<const Tensor* const> operands) {
     operand->Load(0, 1, values);
     totals.Add(0, 1, std::array<const Scalar*, 1>{values.data()}, first.size());
   }
-  return totals.Finish(0, first.dtype());
+  return totals.Total(0, first.dtype());
 }
 
 // The bytes of `tensor[row]`.
@@ -41,16 +43,16 @@ struct Overlap {
   std::vector<int64_t> step;
 };
 
-std::optional<Overlap> Intersect(const Exchange& exchange, const Device& sender,
-                                 const Device& receiver) {
+std::optional<Overlap> Intersect(const Exchange& exchange, const Place& sender,
+                                 const Place& receiver) {
   Overlap overlap;
   for (size_t d = 0; d < exchange.need.size(); ++d) {
     const Interval& need = exchange.need[d];
-    const int64_t had = exchange.have[d].count.Evaluate(sender);
-    const int64_t start = need.begin.Evaluate(receiver) - exchange.have[d].begin.Evaluate(sender);
+    const int64_t had = sender.Evaluate(exchange.have[d].count);
+    const int64_t start = receiver.Evaluate(need.begin) - sender.Evaluate(exchange.have[d].begin);
     const auto place = [&](int64_t i) { return start + absl::int128(i) * need.step; };
     const auto is_had = [&](int64_t i) { return place(i) >= 0 && place(i) < had; };
-    const int64_t needed = need.count.Evaluate(receiver);
+    const int64_t needed = receiver.Evaluate(need.count);
     int64_t begin = 0;
     while (begin < needed && !is_had(begin)) ++begin;
     int64_t end = begin;
@@ -64,24 +66,24 @@ std::optional<Overlap> Intersect(const Exchange& exchange, const Device& sender,
   return overlap;
 }
 
-absl::StatusOr<std::vector<int64_t>> Counts(const Box& box, const Device& device) {
+absl::StatusOr<std::vector<int64_t>> Counts(const Box& box, const Place& place) {
   std::vector<int64_t> counts;
   for (const Interval& interval : box) {
-    counts.push_back(interval.count.Evaluate(device));
+    counts.push_back(place.Evaluate(interval.count));
     if (counts.back() < 0) return absl::InternalError("a box has a negative size");
   }
   return counts;
 }
 
 absl::StatusOr<Tensor> Receive(const Exchange& exchange, std::span<const Tensor* const> operands,
-                               std::span<const Device> devices, const Device& receiver) {
+                               std::span<const Place* const> places, const Place& receiver) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> shape, Counts(exchange.need, receiver));
   Tensor result(operands[0]->dtype(), shape);
   if (result.size() == 0) return result;
   Tensor arrived(DType::kBool, shape);
   int64_t sent = 0;
-  for (size_t peer = 0; peer < devices.size(); ++peer) {
-    const std::optional<Overlap> overlap = Intersect(exchange, devices[peer], receiver);
+  for (size_t peer = 0; peer < places.size(); ++peer) {
+    const std::optional<Overlap> overlap = Intersect(exchange, *places[peer], receiver);
     if (!overlap) continue;
     result.Paste(operands[peer]->Slice(overlap->in_have, overlap->count, overlap->step),
                  overlap->in_need);
@@ -91,10 +93,11 @@ absl::StatusOr<Tensor> Receive(const Exchange& exchange, std::span<const Tensor*
     sent += marks.size();
   }
   if (absl::c_linear_search(arrived.bytes(), std::byte{0})) {
-    return absl::InternalError(fmt::format("device {} needs elements that no peer has", receiver));
+    return absl::InternalError(
+        fmt::format("device {} needs elements that no peer has", receiver.device));
   }
   if (sent != result.size()) {
-    return absl::InternalError(fmt::format("two peers have what device {} needs", receiver));
+    return absl::InternalError(fmt::format("two peers have what device {} needs", receiver.device));
   }
   return result;
 }
@@ -143,20 +146,44 @@ absl::StatusOr<std::vector<Tensor>> RunCollective(const Collective& collective,
 
 absl::StatusOr<std::vector<Tensor>> RunExchange(const Exchange& exchange,
                                                 std::span<const Tensor* const> operands,
-                                                std::span<const Device> devices) {
-  for (size_t i = 0; i < devices.size(); ++i) {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> had, Counts(exchange.have, devices[i]));
+                                                std::span<const Place* const> places) {
+  for (size_t i = 0; i < places.size(); ++i) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> had, Counts(exchange.have, *places[i]));
     if (had != operands[i]->shape()) {
       return absl::InternalError(fmt::format("device {} has a box of shape {}, but holds {}",
-                                             devices[i], had, operands[i]->shape()));
+                                             places[i]->device, had, operands[i]->shape()));
     }
   }
   std::vector<Tensor> results;
-  for (const Device& receiver : devices) {
-    ABSL_ASSIGN_OR_RETURN(Tensor result, Receive(exchange, operands, devices, receiver));
+  for (const Place* receiver : places) {
+    ABSL_ASSIGN_OR_RETURN(Tensor result, Receive(exchange, operands, places, *receiver));
     results.push_back(std::move(result));
   }
   return results;
+}
+
+absl::StatusOr<Tensor> JoinShards(const Box& box, std::vector<int64_t> shape,
+                                  std::span<const Tensor* const> shards,
+                                  std::span<const Place* const> places) {
+  Tensor whole(shards[0]->dtype(), std::move(shape));
+  absl::flat_hash_map<std::vector<int64_t>, size_t> first_holder;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> counts, Counts(box, *places[i]));
+    if (counts != shards[i]->shape()) {
+      return absl::InternalError(fmt::format("device {} holds a shard of shape {}, not {}",
+                                             places[i]->device, shards[i]->shape(), counts));
+    }
+    if (shards[i]->size() == 0) continue;
+    const auto [holder, is_first] = first_holder.emplace(places[i]->Begins(box), i);
+    if (is_first) {
+      whole.Paste(*shards[i], holder->first);
+    } else if (*shards[i] != *shards[holder->second]) {
+      return absl::FailedPreconditionError(fmt::format(
+          "devices {} and {} give different values for a result that is not split between them",
+          places[holder->second]->device, places[i]->device));
+    }
+  }
+  return whole;
 }
 
 }  // namespace tdsl::ir::interpreter

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "ir/interpreter/place.h"
 #include "ir/op.h"
 #include "ir/tensor.h"
 
@@ -15,6 +16,11 @@ absl::StatusOr<std::vector<Tensor>> RunCollective(const Collective& collective,
 
 absl::StatusOr<std::vector<Tensor>> RunExchange(const Exchange& exchange,
                                                 std::span<const Tensor* const> operands,
-                                                std::span<const Device> devices);
+                                                std::span<const Place* const> places);
+
+// The tensor that the shards make up on leaving a `manual` function. `box` says where each lies.
+absl::StatusOr<Tensor> JoinShards(const Box& box, std::vector<int64_t> shape,
+                                  std::span<const Tensor* const> shards,
+                                  std::span<const Place* const> places);
 
 }  // namespace tdsl::ir::interpreter

@@ -30,32 +30,61 @@ std::optional<std::vector<int64_t>> Corner(const Index& index, int direction, co
   return point;
 }
 
+bool UsesSymbols(const Index& index) { return index.Uses(Var::Kind::kSymbol); }
+
+// With the symbols at values that tell them from their bounds, and mostly from one another.
+int64_t EvaluateMidway(const Index& index) {
+  return index.Evaluate([](const Var& var) {
+    return var.kind == Var::Kind::kSymbol
+               ? (var.bound / 2 + var.id) % std::max<int64_t>(var.bound, 1)
+               : 0;
+  });
+}
+
 }  // namespace
 
-Checker::Checker(const Module& module) : module_(module) {
+absl::Status Signature::Expect(size_t operand_count, size_t result_count) const {
+  TDSL_REQUIRE(operands.size() == operand_count, "the number of operands is {}, not {}",
+               operands.size(), operand_count);
+  TDSL_REQUIRE(results.size() == result_count, "the number of results is {}, not {}",
+               results.size(), result_count);
+  return absl::OkStatus();
+}
+
+Checker::Checker(const Module& module, SymbolScope& symbols) : module_(module), symbols_(symbols) {
   for (const Mesh::Axis& axis : mesh().axes) {
     samples_[0].push_back(0);
     samples_[1].push_back(axis.size - 1);
   }
 }
 
-absl::Status Checker::CheckIndex(const Index& index, const Space& space, int visible) const {
-  const auto check = [&](const Var& var) -> absl::Status {
-    if (var.kind == Var::Kind::kAxis) {
-      TDSL_REQUIRE(var.id >= 0 && var.id < visible, "axis {} cannot be used here", var.id);
-      TDSL_REQUIRE(var.bound == space.extent(var.id).bound(),
-                   "a variable for axis {} has bound {}, not {}", var.id, var.bound,
-                   space.extent(var.id).bound());
-      return absl::OkStatus();
-    }
-    TDSL_REQUIRE(partitioned(), "a device coordinate is used before partitioning");
+absl::Status Checker::CheckVar(const Var& var, const Space& space, int visible,
+                               std::span<const Node> nodes) const {
+  if (var.kind == Var::Kind::kSymbol) return symbols_.Use(var);
+  if (var.kind == Var::Kind::kAxis) {
+    TDSL_REQUIRE(var.id >= 0 && var.id < visible, "axis {} cannot be used here", var.id);
+    // Giving a symbol its value shrinks extents, and leaves the variables as they were.
+    TDSL_REQUIRE(var.bound >= space.extent(var.id).bound(),
+                 "a variable for axis {} has bound {}, not {}", var.id, var.bound,
+                 space.extent(var.id).bound());
+  } else if (var.kind == Var::Kind::kDevice) {
     TDSL_REQUIRE(
         var.id >= 0 && var.id < std::ssize(mesh().axes) && var.bound == mesh().axes[var.id].size,
         "a device coordinate does not match mesh axis {}", var.id);
-    return absl::OkStatus();
-  };
+  } else {
+    TDSL_REQUIRE(var.id >= 0 && var.id < std::ssize(nodes),
+                 "an index uses a node that is not before it");
+    TDSL_REQUIRE(IsInteger(nodes[var.id].dtype), "an index uses a node of type {}",
+                 Name(nodes[var.id].dtype));
+    TDSL_REQUIRE(var.low < var.bound, "a node is clamped into an empty range");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Checker::CheckIndex(const Index& index, const Space& space, int visible,
+                                 std::span<const Node> nodes) const {
   absl::Status status;
-  index.ForEachVar([&](const Var& var) { status.Update(check(var)); });
+  index.ForEachVar([&](const Var& var) { status.Update(CheckVar(var, space, visible, nodes)); });
   return status;
 }
 
@@ -64,10 +93,10 @@ absl::Status Checker::CheckType(const TensorType& type) const {
   for (const Dim& dim : type.shape) {
     ABSL_RETURN_IF_ERROR(CheckIndex(dim.extent));
     const Range range = dim.extent.range();
-    for (const Device& device : samples_) {
-      TDSL_REQUIRE(range.low >= 0 || dim.extent.Evaluate(device) >= 0, "{} has a negative size",
-                   Describe(type));
-    }
+    const auto is_natural = [&](const Device& device) { return dim.extent.Evaluate(device) >= 0; };
+    TDSL_REQUIRE(range.low >= 0 || (UsesSymbols(dim.extent) ? range.high >= 0
+                                                            : absl::c_all_of(samples_, is_natural)),
+                 "{} has a negative size", Describe(type));
     room /= std::max<int64_t>(range.high, 1);
   }
   TDSL_REQUIRE(room > 0, "{} is too large", Describe(type));
@@ -107,9 +136,8 @@ absl::Status Checker::CheckSpace(const Space& space) const {
 }
 
 bool Checker::MayEqual(const Index& a, const Index& b) const {
-  return a == b || absl::c_all_of(samples_, [&](const Device& device) {
-           return a.Evaluate(device) == b.Evaluate(device);
-         });
+  const auto agree = [&](const Device& device) { return a.Evaluate(device) == b.Evaluate(device); };
+  return a == b || (absl::c_all_of(samples_, agree) && EvaluateMidway(a) == EvaluateMidway(b));
 }
 
 bool Checker::MayEqual(const TensorType& a, const TensorType& b) const {
@@ -130,6 +158,12 @@ std::optional<int64_t> Checker::FindOutside(const Index& index, const Space& spa
   const Range range = index.range();
   if (range.low >= 0 && range.high < extent.range().low) return std::nullopt;
   if (const std::optional<int> axis = index.AsAxis(); axis && space.extent(*axis) == extent) {
+    return std::nullopt;
+  }
+  // The values that symbols and data really take may be far fewer than their ranges.
+  const auto is_unknown = [](const Axis& axis) { return UsesSymbols(axis.dim.extent); };
+  if (index.Uses(Var::Kind::kNode) || UsesSymbols(index) || UsesSymbols(extent) ||
+      absl::c_any_of(space.axes, is_unknown)) {
     return std::nullopt;
   }
   for (const Device& device : samples_) {

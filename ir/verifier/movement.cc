@@ -1,12 +1,13 @@
 // The rules of the ops that move data, or only relabel it.
 
+#include "absl/algorithm/container.h"
+#include "ir/box.h"
 #include "ir/verifier/checker.h"
 
 namespace tdsl::ir::verifier {
 namespace {
 
 absl::Status CheckGroup(const Checker& checker, const MeshAxes& group) {
-  TDSL_REQUIRE(checker.partitioned(), "devices communicate before partitioning");
   MeshAxes used;
   return checker.CheckAxes(group, used);
 }
@@ -18,6 +19,13 @@ absl::Status CheckNcclReduction(Reducer reducer, DType type) {
                         (is_extreme ? !IsFloat(type) : type != DType::kBool);
   TDSL_REQUIRE(is_known, "a collective cannot take the {} of {}", Name(reducer), Name(type));
   return absl::OkStatus();
+}
+
+absl::Status CheckReduction(const Checker& checker, Reducer reducer, DType type) {
+  if (checker.partitioned()) return CheckNcclReduction(reducer, type);
+  TDSL_REQUIRE(Arity(reducer) == 1, "a collective cannot take the {} of {}", Name(reducer),
+               Name(type));
+  return CheckReducer(reducer, {}, {&type, 1}, /*needs_identity=*/true);
 }
 
 absl::Status CheckEqualInGroup(const Checker& checker, const Index& extent, const MeshAxes& group) {
@@ -44,9 +52,15 @@ absl::StatusOr<TensorType> TypeOfBox(const Checker& checker, const Box& box, DTy
 
 absl::Status CheckKind(const Checker& checker, const Reshape& /*reshape*/,
                        const TensorType& operand, const TensorType& result) {
-  TDSL_REQUIRE(
-      operand.dtype == result.dtype && checker.MayEqual(operand.Elements(), result.Elements()),
-      "cannot reshape {} to {}", Describe(operand), Describe(result));
+  const Index had = operand.Elements();
+  const Index has = result.Elements();
+  // With run-time sizes it may be a check that makes the counts equal.
+  const Range gap = (had - has).range();
+  const bool may_fit = had.Uses(Var::Kind::kSymbol) || has.Uses(Var::Kind::kSymbol)
+                           ? gap.low <= 0 && gap.high >= 0
+                           : checker.MayEqual(had, has);
+  TDSL_REQUIRE(operand.dtype == result.dtype && may_fit, "cannot reshape {} to {}",
+               Describe(operand), Describe(result));
   return absl::OkStatus();
 }
 
@@ -57,13 +71,45 @@ absl::Status CheckKind(const Checker& checker, const Reshard& reshard, const Ten
   return checker.Expect("the result", result, operand);
 }
 
+absl::Status CheckKind(const Checker& checker, const Pick& pick, const Signature& types) {
+  TDSL_REQUIRE(!types.operands.empty() && types.results.size() == 1,
+               "a pick has operands, and one result");
+  ABSL_RETURN_IF_ERROR(checker.CheckIndex(pick.position));
+  TDSL_REQUIRE(!pick.position.Uses(Var::Kind::kDevice), "a pick depends on the device");
+  const auto [low, high] = pick.position.range();
+  TDSL_REQUIRE(high >= 0 && low < std::ssize(types.operands), "there is no operand {} to pick",
+               high < 0 ? high : low);
+  for (const TensorType* operand : types.operands) {
+    ABSL_RETURN_IF_ERROR(checker.Expect("an operand", *operand, *types.results[0]));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckKind(const Checker& checker, const Manual& manual, const TensorType& operand,
+                       const TensorType& result) {
+  const auto& [enters, axes, sharding] = manual;
+  TDSL_REQUIRE(!checker.partitioned(), "a manual border is left after partitioning");
+  const TensorType& whole = enters ? operand : result;
+  ABSL_RETURN_IF_ERROR(CheckGroup(checker, axes));
+  ABSL_RETURN_IF_ERROR(checker.CheckSharding(sharding, whole));
+  TDSL_REQUIRE(sharding.partial.empty(), "a value is partial at a manual border");
+  for (const MeshAxes& split : sharding.dims) {
+    for (int axis : split) {
+      TDSL_REQUIRE(absl::c_linear_search(axes, axis), "mesh axis '{}' is not manual here",
+                   checker.mesh().axes[axis].name);
+    }
+  }
+  return checker.Expect(enters ? "the result" : "the operand", enters ? result : operand,
+                        ShardType(whole, sharding, checker.mesh()));
+}
+
 absl::Status CheckKind(const Checker& checker, const Collective& collective,
                        const TensorType& operand, const TensorType& result) {
   using enum Collective::Kind;
   const auto& [kind, group, reducer, reason] = collective;
   ABSL_RETURN_IF_ERROR(CheckGroup(checker, group));
   if (kind == kAllReduce || kind == kReduceScatter) {
-    ABSL_RETURN_IF_ERROR(CheckNcclReduction(reducer, operand.dtype));
+    ABSL_RETURN_IF_ERROR(CheckReduction(checker, reducer, operand.dtype));
   }
   for (const Dim& dim : operand.shape) {
     ABSL_RETURN_IF_ERROR(CheckEqualInGroup(checker, dim.extent, group));
