@@ -17,7 +17,10 @@ absl::Status AsDiagnostic(absl::Status status) {
 }
 
 std::string DescribeFailure(const absl::Status& status) {
-  if (status.GetPayload(kDiagnostic).has_value()) return std::string(status.message());
+  // The interpreter aborts at a failed check.
+  if (status.GetPayload(kDiagnostic).has_value() || absl::IsAborted(status)) {
+    return std::string(status.message());
+  }
   return fmt::format("tdsl: error: {}", status.message());
 }
 
