@@ -3,6 +3,7 @@
 #include <string>
 
 #include "ir/module.h"
+#include "ir/symbols.h"
 
 namespace tdsl::driver {
 
@@ -11,6 +12,7 @@ struct ExplainedProgram {
   const ir::Mesh& mesh;
   const ir::Function& propagated;  // Just after Propagate.
   const ir::Function& fused;       // At the end of the pipeline.
+  ir::SymbolValues at;             // The symbols that it lacks stand at their bounds.
 };
 
 // Both end with a newline.

@@ -62,6 +62,16 @@ void AddOverrides(CLI::App& command, frontend::Options& options) {
       ->allow_extra_args(false);
 }
 
+void AddSettings(CLI::App& command, SettingTexts& at) {
+  const auto set = [&at](const Words& settings) {
+    for (const std::string& setting : settings) at.push_back(SplitSetting("--at", setting));
+  };
+  command.add_option_function<Words>("--at", set, "Set run-time sizes and scalar inputs")
+      ->type_name("NAME=VALUE,")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+}
+
 CLI::App& AddCommand(CLI::App& app, const std::string& name, const std::string& summary,
                      ProgramOptions& program) {
   CLI::App& command = *app.add_subcommand(name, summary);
@@ -91,6 +101,7 @@ void AddCompileOptions(CLI::App& command, CompileOptions& options) {
 void AddRunOptions(CLI::App& command, RunOptions& options) {
   command.add_option("--inputs", options.inputs, "FILE.safetensors or NAME=FILE.npy")
       ->type_name("SOURCE");
+  AddSettings(command, options.at);
   command.add_option("--random", options.random, "Fill the inputs that are not given")
       ->type_name("SEED");
   command.add_option("-o,--output", options.output, "Write the results (.safetensors or .npy)")
@@ -115,6 +126,7 @@ void AddRunOptions(CLI::App& command, RunOptions& options) {
 void AddBenchOptions(CLI::App& command, BenchOptions& options) {
   command.add_option("--inputs", options.inputs, "As for run; the others are random")
       ->type_name("SOURCE");
+  AddSettings(command, options.at);
   command.add_option("--device", options.device, "The emulator only rehearses; the default is gpu")
       ->check(CLI::IsMember({"gpu", "emulator"}));
   command.add_flag("--json", options.json, "Print JSON");
@@ -147,6 +159,7 @@ void AddCommands(CLI::App& app, Options& options, absl::Status& status) {
   bench.callback([&] { status = Bench(program, options.bench); });
 
   CLI::App& explain = AddCommand(app, "explain", "Show what the compiler chose, and why", program);
+  AddSettings(explain, options.explain.at);
   explain.add_flag("--json", options.explain.json, "Print JSON");
   explain.callback([&] { status = Explain(program, options.explain); });
 

@@ -70,15 +70,21 @@ absl::StatusOr<Timed> TimeProgram(const ProgramOptions& program, const BenchOpti
   ir::Module fused = propagated;
   ABSL_RETURN_IF_ERROR(Advance(fused, Stage::kFused, trace));
   ABSL_ASSIGN_OR_RETURN(const ir::Function* entry, SoleEntryPoint(fused));
-  Report report = BuildReport({fused.mesh, *before, *entry});
 
   std::optional<Gpus> gpus;
   if (options.device == "gpu") {
     const int ranks = static_cast<int>(fused.mesh.Size());
     ABSL_ASSIGN_OR_RETURN(gpus, FindGpus(ranks, ranks));
   }
-  ABSL_ASSIGN_OR_RETURN(const std::vector<ir::Tensor> inputs,
-                        GatherInputs(*entry, options.inputs, /*seed=*/0));
+  const InputOptions wanted = {options.inputs, options.at, /*seed=*/0, /*largest_scalars=*/true};
+  ABSL_ASSIGN_OR_RETURN(const Inputs inputs, GatherInputs(propagated, wanted));
+  SomeInputs integers(inputs.tensors.size());
+  for (size_t i = 0; i < integers.size(); ++i) {
+    if (IsInteger(inputs.tensors[i].dtype())) integers[i] = inputs.tensors[i];
+  }
+  ABSL_ASSIGN_OR_RETURN(const ir::SymbolValues at,
+                        IntegerSlice(propagated, *before, inputs.sizes, integers).Run(integers));
+  Report report = BuildReport({fused.mesh, *before, *entry, at});
   trace.Lap("inputs");
   const Invocation invocation = {fused, *entry, inputs,
                                  program.RunnerOptions(gpus ? gpus->arch : std::nullopt)};

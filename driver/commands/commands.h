@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "driver/program.h"
+#include "driver/settings.h"
 
 namespace tdsl::driver {
 
@@ -23,12 +24,14 @@ absl::Status Compile(const ProgramOptions& program, const CompileOptions& option
 absl::Status Opt(const ProgramOptions& program, const std::vector<std::string>& passes);
 
 struct ExplainOptions {
+  SettingTexts at;
   bool json = false;
 };
 absl::Status Explain(const ProgramOptions& program, const ExplainOptions& options);
 
 struct RunOptions {
   std::vector<std::string> inputs;
+  SettingTexts at;
   std::optional<uint64_t> random;
   std::optional<std::string> output;
   std::optional<std::string> stats;
@@ -42,6 +45,7 @@ absl::Status Run(const ProgramOptions& program, const RunOptions& options);
 
 struct BenchOptions {
   std::vector<std::string> inputs;
+  SettingTexts at;
   std::string device = "gpu";  // Or "emulator".
   bool json = false;
   std::optional<std::string> trace;

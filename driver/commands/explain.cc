@@ -11,11 +11,15 @@ absl::Status Explain(const ProgramOptions& program, const ExplainOptions& option
   ABSL_ASSIGN_OR_RETURN(ir::Module propagated, ReadProgram(program, trace));
   ABSL_RETURN_IF_ERROR(Advance(propagated, Stage::kPropagated, trace));
   ABSL_ASSIGN_OR_RETURN(const ir::Function* before, SoleEntryPoint(propagated));
+  ABSL_ASSIGN_OR_RETURN(Settings set, ReadSettings(propagated, *before, options.at));
+  DefaultToBounds(propagated, *before, set.sizes);
+  ABSL_ASSIGN_OR_RETURN(const ir::SymbolValues at,
+                        IntegerSlice(propagated, *before, set.sizes, set.scalars).Run(set.scalars));
   ir::Module fused = propagated;
   ABSL_RETURN_IF_ERROR(Advance(fused, Stage::kFused, trace));
   ABSL_ASSIGN_OR_RETURN(const ir::Function* after, SoleEntryPoint(fused));
 
-  const ExplainedProgram explained = {fused.mesh, *before, *after};
+  const ExplainedProgram explained = {fused.mesh, *before, *after, at};
   return WriteStandardOutput(options.json ? ExplainAsJson(explained) : ExplainAsText(explained));
 }
 

@@ -45,12 +45,19 @@ absl::StatusOr<Machine> ChooseMachine(const RunOptions& options, int ranks) {
                  fmt::format("in the emulator: {}", gpus.status().message())};
 }
 
+// Not every size need show in the inputs' shapes.
+absl::StatusOr<Tensors> Interpret(const ir::Module& module, Inputs inputs) {
+  const ir::Module sized = ir::Specialize(module, inputs.sizes);
+  ABSL_ASSIGN_OR_RETURN(const ir::Function* entry, SoleEntryPoint(sized));
+  return ir::Interpret(sized, *entry, std::move(inputs.tensors));
+}
+
 absl::StatusOr<Tensors> Execute(const Machine& machine, const ProgramOptions& program,
                                 const RunOptions& options, const ir::Module& module,
-                                const Tensors& inputs, Stats& stats) {
+                                const Inputs& inputs, Stats& stats) {
   fmt::print(stderr, "tdsl: running {}\n", machine.description);
   ABSL_ASSIGN_OR_RETURN(const ir::Function* entry, SoleEntryPoint(module));
-  if (machine.kind == Machine::Kind::kInterpreter) return ir::Interpret(module, *entry, inputs);
+  if (machine.kind == Machine::Kind::kInterpreter) return Interpret(module, inputs);
 
   const Invocation invocation = {module, *entry, inputs, program.RunnerOptions(machine.gpus.arch),
                                  options.repeat};
@@ -58,9 +65,9 @@ absl::StatusOr<Tensors> Execute(const Machine& machine, const ProgramOptions& pr
   return RunInEmulator(invocation, options.shuffle.value_or(0), stats);
 }
 
-absl::Status CheckResults(const ir::Module& module, const ir::Function& entry, Tensors inputs,
+absl::Status CheckResults(const ir::Module& module, const ir::Function& entry, Inputs inputs,
                           const Tensors& results) {
-  ABSL_ASSIGN_OR_RETURN(const Tensors expected, ir::Interpret(module, entry, std::move(inputs)));
+  ABSL_ASSIGN_OR_RETURN(const Tensors expected, Interpret(module, std::move(inputs)));
   const double tolerance = ToleranceFor(module);
   std::vector<std::string> failures;
   for (size_t i = 0; i < results.size(); ++i) {
@@ -94,7 +101,9 @@ absl::Status Run(const ProgramOptions& program, const RunOptions& options) {
   }
   ABSL_ASSIGN_OR_RETURN(const Machine machine,
                         ChooseMachine(options, static_cast<int>(original.mesh.Size())));
-  ABSL_ASSIGN_OR_RETURN(Tensors inputs, GatherInputs(*entry, options.inputs, options.random));
+  ABSL_ASSIGN_OR_RETURN(Inputs inputs,
+                        GatherInputs(original, {options.inputs, options.at, options.random}));
+  const std::vector<ir::Port> outputs = AtSizes(entry->outputs, inputs.sizes);
   trace.Lap("inputs");
 
   // IR text is interpreted at the stage that it has, unless --check would then compare it to
@@ -111,7 +120,7 @@ absl::Status Run(const ProgramOptions& program, const RunOptions& options) {
     ABSL_RETURN_IF_ERROR(CheckResults(original, *entry, std::move(inputs), results));
     trace.Lap("check");
   }
-  return Deliver(options, entry->outputs, results, stats);
+  return Deliver(options, outputs, results, stats);
 }
 
 }  // namespace tdsl::driver

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "driver/error.h"
 #include "ir/box.h"
 
@@ -14,20 +15,15 @@ namespace {
 // For each port, a tensor for each rank.
 using Shards = std::vector<std::vector<ir::Tensor>>;
 
-std::vector<ir::Port> AtSizes(std::vector<ir::Port> ports, const ir::SymbolValues& sizes) {
-  for (ir::Port& port : ports) port.type = ir::Specialize(port.type, sizes);
-  return ports;
-}
-
 // The inputs' shards, then room for the outputs'.
 Shards Distribute(const Invocation& invocation, const std::vector<ir::Port>& outputs) {
   const ir::Mesh& mesh = invocation.module.mesh;
-  const std::vector<ir::Port> inputs = AtSizes(invocation.entry.inputs, invocation.sizes);
+  const std::vector<ir::Port> inputs = AtSizes(invocation.entry.inputs, invocation.inputs.sizes);
   Shards shards(inputs.size() + outputs.size());
   mesh.ForEachDevice([&](const ir::Device& device) {
     auto next = shards.begin();
     for (size_t i = 0; i < inputs.size(); ++i) {
-      next++->push_back(ir::CutShard(invocation.inputs[i], inputs[i], mesh, device));
+      next++->push_back(ir::CutShard(invocation.inputs.tensors[i], inputs[i], mesh, device));
     }
     for (const ir::Port& port : outputs) {
       const ir::TensorType type = ir::ShardType(port.type, port.sharding, mesh);
@@ -48,7 +44,7 @@ absl::Status CallLibrary(void* library, const RunRequest& request) {
 
 absl::StatusOr<std::vector<ir::Tensor>> Invoke(const Invocation& invocation,
                                                absl::FunctionRef<absl::Status(RunRequest)> run) {
-  const std::vector<ir::Port> outputs = AtSizes(invocation.entry.outputs, invocation.sizes);
+  const std::vector<ir::Port> outputs = AtSizes(invocation.entry.outputs, invocation.inputs.sizes);
   Shards shards = Distribute(invocation, outputs);
   std::vector<HostShard> by_rank;
   for (int64_t rank = 0; rank < invocation.module.mesh.Size(); ++rank) {
@@ -58,24 +54,27 @@ absl::StatusOr<std::vector<ir::Tensor>> Invoke(const Invocation& invocation,
   }
   std::vector<int64_t> sizes;
   sizes.reserve(invocation.entry.sizes.size());
-  for (int size : invocation.entry.sizes) sizes.push_back(invocation.sizes.at(size));
+  for (int size : invocation.entry.sizes) sizes.push_back(invocation.inputs.sizes.at(size));
   std::vector<int> updates;
   updates.reserve(outputs.size());
   for (const ir::Port& port : outputs) updates.push_back(port.updates.value_or(-1));
-  ABSL_RETURN_IF_ERROR(run({.entry = invocation.entry.name.c_str(),
-                            .sizes = static_cast<int>(sizes.size()),
-                            .inputs = static_cast<int>(invocation.entry.inputs.size()),
-                            .outputs = static_cast<int>(outputs.size()),
-                            .size_values = sizes.data(),
-                            .updates = updates.data(),
-                            .shards = by_rank.data(),
-                            .calls = invocation.calls,
-                            .timing = invocation.timing}));
+  const absl::Status status = run({.entry = invocation.entry.name.c_str(),
+                                   .sizes = static_cast<int>(sizes.size()),
+                                   .inputs = static_cast<int>(invocation.entry.inputs.size()),
+                                   .outputs = static_cast<int>(outputs.size()),
+                                   .size_values = sizes.data(),
+                                   .updates = updates.data(),
+                                   .shards = by_rank.data(),
+                                   .calls = invocation.calls,
+                                   .timing = invocation.timing});
+  // Only text comes back from the library, and only a failed check's reads like a diagnostic.
+  if (absl::StrContains(status.message(), ": error: ")) return AsDiagnostic(status);
+  ABSL_RETURN_IF_ERROR(status);
 
   std::vector<ir::Tensor> results;
   if (invocation.timing != nullptr) return results;
   for (const ir::Port& port : outputs) {
-    const std::vector<ir::Tensor>& parts = shards[invocation.inputs.size() + results.size()];
+    const std::vector<ir::Tensor>& parts = shards[invocation.entry.inputs.size() + results.size()];
     ABSL_ASSIGN_OR_RETURN(ir::Tensor whole,
                           ir::AssembleShards(parts, port, invocation.module.mesh));
     results.push_back(std::move(whole));

@@ -5,8 +5,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "backend/folder.h"
+#include "driver/tensors/inputs.h"
 #include "ir/module.h"
-#include "ir/symbols.h"
 #include "ir/tensor.h"
 #include "runtime/host/run_request.h"
 
@@ -16,10 +16,9 @@ namespace tdsl::driver {
 struct Invocation {
   const ir::Module& module;
   const ir::Function& entry;
-  const std::vector<ir::Tensor>& inputs;
+  const Inputs& inputs;
   backend::FolderOptions folder;  // With a runner.
   int calls = 1;
-  ir::SymbolValues sizes;    // The entry point's.
   Timing* timing = nullptr;  // If set, the calls are only timed, and give no results.
 };
 

@@ -6,10 +6,13 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "driver/error.h"
+#include "driver/program.h"
+#include "driver/tensors/indices.h"
 #include "driver/tensors/npy.h"
 #include "driver/tensors/random.h"
 #include "driver/tensors/safetensors.h"
 #include "fmt/ranges.h"
+#include "ir/sizes.h"
 
 namespace tdsl::driver {
 namespace {
@@ -99,36 +102,86 @@ absl::StatusOr<StoredTensors> OpenSources(const ir::Function& entry,
   return named;
 }
 
-absl::Status CheckNoneMissing(const ir::Function& entry, const StoredTensors& given) {
-  std::vector<std::string> missing;
+absl::StatusOr<ir::SymbolValues> SizesFor(const ir::Module& module, const ir::Function& entry,
+                                          const StoredTensors& stored, ir::SymbolValues set) {
+  // Load judges the others, since a stored dimension may be declared as its factors.
+  ir::Function shown = {.name = entry.name};
+  std::vector<std::vector<int64_t>> shapes;
   for (const ir::Port& port : entry.inputs) {
-    if (given.contains(port.name)) continue;
-    missing.push_back(fmt::format("'{}' ({})", port.name,
-                                  Describe(Name(port.type.dtype), ir::Extents(port.type.shape))));
+    const auto found = stored.find(port.name);
+    if (found == stored.end() || found->second.shape.size() != port.type.shape.size()) continue;
+    const size_t before = shown.sizes.size();
+    for (const ir::Dim& dim : port.type.shape) {
+      dim.extent.ForEachVar([&](const ir::Var& var) { shown.sizes.push_back(var.id); });
+    }
+    if (shown.sizes.size() == before) continue;
+    shown.inputs.push_back(port);
+    shapes.push_back(found->second.shape);
+  }
+  std::ranges::sort(shown.sizes);
+  shown.sizes.erase(std::ranges::unique(shown.sizes).begin(), shown.sizes.end());
+  ABSL_ASSIGN_OR_RETURN(ir::SymbolValues sizes,
+                        ir::InferSizes(module, shown, shapes, std::move(set)));
+  DefaultToBounds(module, entry, sizes);
+  return sizes;
+}
+
+absl::Status CheckNoneMissing(const ir::Function& entry, const StoredTensors& stored,
+                              const SomeInputs& scalars) {
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < scalars.size(); ++i) {
+    ir::Port port = entry.inputs[i];
+    if (scalars[i] || stored.contains(port.name)) continue;
+    for (ir::Dim& dim : port.type.shape) {
+      if (dim.extent.IsConstant()) dim.name.clear();
+    }
+    missing.push_back(fmt::format("'{}' ({})", port.name, ir::Describe(port.type)));
   }
   if (missing.empty()) return absl::OkStatus();
   return Error("missing input{} {}: pass --inputs FILE, or --random SEED",
                missing.size() == 1 ? "" : "s", fmt::join(missing, ", "));
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<ir::Tensor>> GatherInputs(const ir::Function& entry,
-                                                     std::span<const std::string> sources,
-                                                     std::optional<uint64_t> seed) {
-  ABSL_ASSIGN_OR_RETURN(const StoredTensors given, OpenSources(entry, sources));
-  if (!seed) {
-    ABSL_RETURN_IF_ERROR(CheckNoneMissing(entry, given));
+absl::Status FillIn(const ir::Module& module, std::span<const ir::Port> ports,
+                    const ir::SymbolValues& sizes, const InputOptions& options,
+                    SomeInputs& inputs) {
+  std::vector<std::optional<int64_t>> largest(ports.size());
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (inputs[i] || !IsInteger(ports[i].type.dtype)) continue;
+    ABSL_ASSIGN_OR_RETURN(largest, LargestIndices(module, sizes, inputs));
+    break;
   }
-  std::vector<ir::Tensor> inputs;
-  for (const ir::Port& port : entry.inputs) {
-    if (const auto stored = given.find(port.name); stored != given.end()) {
-      ABSL_ASSIGN_OR_RETURN(ir::Tensor tensor, Load(stored->second, port));
-      inputs.push_back(std::move(tensor));
-    } else if (seed) {
-      inputs.push_back(RandomInput(port, entry.inputs.front(), *seed));
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (inputs[i]) continue;
+    ir::Tensor& tensor =
+        inputs[i].emplace(RandomInput(ports[i], ports.front(), options.seed.value(), largest[i]));
+    if (options.largest_scalars && largest[i] && tensor.shape().empty()) {
+      tensor.Set(0, ir::Scalar::Integer(largest[i].value()));
     }
   }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Inputs> GatherInputs(const ir::Module& module, const InputOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const ir::Function* entry, SoleEntryPoint(module));
+  ABSL_ASSIGN_OR_RETURN(Settings settings, ReadSettings(module, *entry, options.at));
+  ABSL_ASSIGN_OR_RETURN(const StoredTensors stored, OpenSources(*entry, options.sources));
+  SomeInputs& given = settings.scalars;
+  if (!options.seed) {
+    ABSL_RETURN_IF_ERROR(CheckNoneMissing(*entry, stored, given));
+  }
+  Inputs inputs;
+  ABSL_ASSIGN_OR_RETURN(inputs.sizes, SizesFor(module, *entry, stored, settings.sizes));
+  const std::vector<ir::Port> ports = AtSizes(entry->inputs, inputs.sizes);
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (given[i] || !stored.contains(ports[i].name)) continue;
+    ABSL_ASSIGN_OR_RETURN(given[i], Load(stored.at(ports[i].name), ports[i]));
+  }
+  ABSL_RETURN_IF_ERROR(FillIn(module, ports, inputs.sizes, options, given));
+  for (std::optional<ir::Tensor>& tensor : given)
+    inputs.tensors.push_back(std::move(tensor).value());
   return inputs;
 }
 

@@ -7,15 +7,27 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "driver/settings.h"
 #include "ir/module.h"
+#include "ir/symbols.h"
 #include "ir/tensor.h"
 
 namespace tdsl::driver {
 
-// A tensor for each input of `entry`. A source is a safetensors file, or NAME=FILE for a .npy file,
-// which takes precedence. With a seed, the inputs that no source gives are random.
-absl::StatusOr<std::vector<ir::Tensor>> GatherInputs(const ir::Function& entry,
-                                                     std::span<const std::string> sources,
-                                                     std::optional<uint64_t> seed);
+struct InputOptions {
+  // A safetensors file, or NAME=FILE for a .npy file, which takes precedence.
+  std::span<const std::string> sources;
+  SettingTexts at;               // These take precedence over files.
+  std::optional<uint64_t> seed;  // If set, the inputs that nothing gives are random.
+  bool largest_scalars = false;  // A scalar index is then not random, but as large as it may be.
+};
+
+struct Inputs {
+  ir::SymbolValues sizes;  // Those that are neither set nor shown by a file are at their bounds.
+  std::vector<ir::Tensor> tensors;
+};
+
+// `module` has one entry point.
+absl::StatusOr<Inputs> GatherInputs(const ir::Module& module, const InputOptions& options);
 
 }  // namespace tdsl::driver

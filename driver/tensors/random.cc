@@ -9,8 +9,6 @@
 namespace tdsl::driver {
 namespace {
 
-constexpr int64_t kLargestInteger = 100;
-
 // A matrix that is not shaped like the first input is taken for a weight, and scaled so that a
 // contraction over its longest dimension keeps the variance of the other operand.
 double StandardDeviation(const ir::Port& port, const ir::Port& first) {
@@ -32,14 +30,15 @@ ir::Scalar Draw(std::mt19937_64& engine, ir::DType dtype, double deviation) {
     const double centered = static_cast<double>(static_cast<int64_t>(bits)) * 0x1p-63;
     return ir::Scalar::Float(centered * std::numbers::sqrt3 * deviation);
   }
-  const int64_t lowest = IsSignedInteger(dtype) ? -kLargestInteger : 0;
-  const int64_t highest = dtype == ir::DType::kBool ? 1 : kLargestInteger;
+  const int64_t lowest = IsSignedInteger(dtype) ? -kLargestRandomInteger : 0;
+  const int64_t highest = dtype == ir::DType::kBool ? 1 : kLargestRandomInteger;
   return ir::Scalar::Integer(lowest + static_cast<int64_t>(bits % (highest - lowest + 1)));
 }
 
 }  // namespace
 
-ir::Tensor RandomInput(const ir::Port& port, const ir::Port& first, uint64_t seed) {
+ir::Tensor RandomInput(const ir::Port& port, const ir::Port& first, uint64_t seed,
+                       std::optional<int64_t> largest_index) {
   std::vector<uint64_t> words = {seed, seed >> 32};
   for (const unsigned char letter : port.name) words.push_back(letter);
   std::seed_seq sequence(words.begin(), words.end());
@@ -48,7 +47,9 @@ ir::Tensor RandomInput(const ir::Port& port, const ir::Port& first, uint64_t see
   const double deviation = StandardDeviation(port, first);
   ir::Tensor tensor(port.type.dtype, ir::Extents(port.type.shape));
   for (int64_t offset = 0; offset < tensor.size(); ++offset) {
-    tensor.Set(offset, Draw(engine, tensor.dtype(), deviation));
+    tensor.Set(offset, largest_index ? ir::Scalar::Integer(
+                                           static_cast<int64_t>(engine() % (*largest_index + 1)))
+                                     : Draw(engine, tensor.dtype(), deviation));
   }
   return tensor;
 }
