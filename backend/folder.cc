@@ -55,9 +55,11 @@ std::string PrintSource(std::string_view library, const Api& api, SharedSource& 
 
   std::string includes;
   for (const std::string& header : source.headers()) includes += Include(header);
+  for (const auto& [path, text] : source.files()) includes += Include(path);
   std::string aliases = cuda::Print(source.TypeAliases());
   if (!aliases.empty()) aliases.insert(0, "\n");
   std::string kernels = PrintAll(source.kernels());
+  if (!source.combiners().empty()) kernels.insert(0, "\n" + cuda::Print(source.combiners()));
   if (!kernels.empty()) {
     kernels = fmt::format("\nnamespace kernels {{\n{}\n}}  // namespace kernels\n", kernels);
   }
@@ -78,8 +80,13 @@ std::vector<GeneratedFile> GenerateFolder(const ir::Module& module, const Folder
   std::vector<GeneratedFile> files = {{library + ".cu", PrintSource(library, api, source)},
                                       {library + ".h", api.Header()}};
 
-  LibraryTarget target{
-      library, {files[0].path}, options.arch, source.communicates(), source.uses_blas()};
+  LibraryTarget target{library,
+                       {files[0].path},
+                       options.arch,
+                       source.communicates(),
+                       source.uses_blas(),
+                       source.headers().contains("runtime/host/fft.h")};
+  for (const auto& [path, text] : source.files()) files.push_back({path, text});
   std::set<std::string> headers = source.headers();
   if (options.with_runner) {
     headers.emplace(kRunnerHeader);

@@ -102,6 +102,12 @@ class StatementPrinter {
     Line("}");
   }
 
+  void operator()(const Statement::Definition& definition) {
+    Line(definition.head + " {");
+    Nested(definition.body);
+    Line("}" + definition.end);
+  }
+
   void operator()(const Statement::Comment& comment) {
     out_.Write(PrintComment(comment.text, indent_));
   }

@@ -118,6 +118,10 @@ Statement For(std::string type, std::string name, Expr begin, Expr end, Expr ste
                      .pragma = std::move(pragma)}};
 }
 
+Statement Define(std::string head, Block body, std::string end) {
+  return {Statement::Definition{std::move(head), std::move(body), std::move(end)}};
+}
+
 Statement Comment(std::string text) { return {Statement::Comment{std::move(text)}}; }
 
 Statement Blank() { return {Statement::Blank{}}; }

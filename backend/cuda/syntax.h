@@ -106,12 +106,17 @@ struct Statement {
     Block body;
     std::string pragma;  // "unroll"
   };
+  struct Definition {
+    std::string head;  // "struct Pair", or a method's signature.
+    Block body;
+    std::string end;  // After the closing brace.
+  };
   struct Comment {
     std::string text;  // Any text at all: the printer wraps it and makes it harmless.
   };
   struct Blank {};  // Dropped at either end of a block, and after another.
 
-  std::variant<Declaration, Evaluation, Return, If, For, Comment, Blank> what;
+  std::variant<Declaration, Evaluation, Return, If, For, Definition, Comment, Blank> what;
 };
 
 Statement Declare(std::string type, std::string name, std::optional<Expr> value = std::nullopt,
@@ -123,6 +128,7 @@ Statement If(Expr condition, Block then, Block otherwise = {});
 // for (type name = begin; name < end; name += step), with ++name if `step` is Int(1).
 Statement For(std::string type, std::string name, Expr begin, Expr end, Expr step, Block body,
               std::string pragma = "");
+Statement Define(std::string head, Block body, std::string end = "");
 Statement Comment(std::string text);
 Statement Blank();
 

@@ -33,7 +33,7 @@ target_compile_features({name} PRIVATE cxx_std_20 cuda_std_20)
 # The kernels spell out their fused multiply-adds, so that a recomputed value keeps its bits.
 target_compile_options({name} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:{kernel_flag}>)
 target_include_directories({name} PUBLIC "${{CMAKE_CURRENT_SOURCE_DIR}}")
-target_link_libraries({name} PUBLIC CUDA::cudart PRIVATE Threads::Threads ${{CMAKE_DL_LIBS}}{blas})
+target_link_libraries({name} PUBLIC CUDA::cudart PRIVATE Threads::Threads ${{CMAKE_DL_LIBS}}{blas}{fft})
 )";
 
 constexpr std::string_view kNccl = R"(
@@ -55,7 +55,8 @@ std::string BuildFile(const LibraryTarget& target) {
       fmt::format(kLibrary, fmt::arg("name", target.name),
                   fmt::arg("sources", fmt::join(target.sources, "\n  ")),
                   fmt::arg("architectures", architectures), fmt::arg("kernel_flag", kKernelFlag),
-                  fmt::arg("blas", target.uses_blas ? " CUDA::cublasLt" : ""));
+                  fmt::arg("blas", target.uses_blas ? " CUDA::cublasLt" : ""),
+                  fmt::arg("fft", target.uses_fft ? " CUDA::cufft" : ""));
   if (target.uses_nccl) text += fmt::format(kNccl, fmt::arg("name", target.name));
   return text;
 }

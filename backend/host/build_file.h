@@ -16,6 +16,7 @@ struct LibraryTarget {
   std::string_view arch;  // "sm_80" or "sm_90"
   bool uses_nccl;
   bool uses_blas;
+  bool uses_fft;
 };
 
 // The text of a CMakeLists.txt.

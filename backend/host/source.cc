@@ -1,12 +1,15 @@
 #include "backend/host/source.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "backend/kernel/combiner.h"
 
 namespace tdsl::backend {
 namespace {
@@ -68,6 +71,28 @@ Expr SharedSource::UseType(ir::DType type) {
                                : "runtime/device/types.cuh");
   }
   return cuda::Name(cuda::TypeName(type));
+}
+
+Expr SharedSource::UseCombiner(const ir::Combiner& combiner) {
+  auto known =
+      absl::c_find_if(combiner_names_, [&](const auto& row) { return row.first == combiner; });
+  if (known == combiner_names_.end()) {
+    known = combiner_names_.emplace(known, combiner, kernel_scope_.Claim("Combine"));
+    combiners_.insert(combiners_.end(), {cuda::Blank(), DefineCombiner(combiner, known->second)});
+    for (const ir::Node& node : combiner.body.nodes) UseType(node.dtype);
+  }
+  return cuda::Name("kernels::" + known->second);
+}
+
+void SharedSource::UseFile(const ir::SourceFile& file) {
+  if (absl::c_any_of(files_, [&](const auto& known) { return known.second == file.text; })) return;
+  const std::string stem = file_stems_.Claim(std::filesystem::path(file.path).stem().string());
+  files_.emplace(absl::StrCat("extern/", stem, ".cu"), file.text);
+  for (std::string_view line : absl::StrSplit(file.text, '\n')) {
+    if (absl::ConsumePrefix(&line, "#include \"") && line.starts_with("runtime/")) {
+      UseHeader(line.substr(0, line.find('"')));
+    }
+  }
 }
 
 void SharedSource::UseBlas() {

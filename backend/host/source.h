@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -25,6 +27,8 @@ class SharedSource {
   cuda::Expr UseAxis(int axis);
   cuda::Expr UseGroup(const ir::MeshAxes& group);
   cuda::Expr UseType(ir::DType type);
+  cuda::Expr UseCombiner(const ir::Combiner& combiner);
+  void UseFile(const ir::SourceFile& file);  // The user's own CUDA.
   void UseHeader(std::string_view path) { headers_.emplace(path); }
   void UseBlas();
   void UseArena(int64_t bytes);
@@ -33,6 +37,9 @@ class SharedSource {
 
   const std::set<std::string>& headers() const { return headers_; }
   const std::vector<cuda::Function>& kernels() const { return kernels_; }
+  const cuda::Block& combiners() const { return combiners_; }
+  // The text of each of the user's files, by its path in the folder.
+  const std::map<std::string, std::string>& files() const { return files_; }
   bool communicates() const { return !groups_.empty(); }
   bool uses_blas() const { return uses_blas_; }
 
@@ -54,6 +61,10 @@ class SharedSource {
   cuda::Names kernel_scope_;
   absl::flat_hash_map<std::string, std::string> kernel_of_fingerprint_;
   std::vector<cuda::Function> kernels_;
+  std::vector<std::pair<ir::Combiner, std::string>> combiner_names_;
+  cuda::Block combiners_;  // In `namespace kernels` too.
+  cuda::Names file_stems_;
+  std::map<std::string, std::string> files_;
   bool uses_blas_ = false;
   int64_t arena_bytes_ = 0;
 };

@@ -149,15 +149,19 @@ std::string NounFor(const Plan& plan, const Plan::Step& step) {
   }
   const auto* apply = step.As<ir::Apply>();
   if (apply == nullptr) return "position";
-  if (const Operator* row = OperatorFor(apply->op)) return std::string(row->noun);
-  if (apply->op == ScalarOp::kWhere) return "chosen";
-  if (apply->op == ScalarOp::kFma) return "sum";
   if (apply->op == ScalarOp::kCast) {
     const bool widens =
         IsFloat(step.dtype) && step.dtype == AccumulatorFor(plan.steps[apply->args[0]].dtype);
     return widens ? "wide" : fmt::format("as_{}", Name(step.dtype));
   }
-  return fmt::format("{}_value", Info(apply->op).name);
+  return NounFor(apply->op);
+}
+
+std::string NounFor(ScalarOp op) {
+  if (const Operator* row = OperatorFor(op)) return std::string(row->noun);
+  if (op == ScalarOp::kWhere) return "chosen";
+  if (op == ScalarOp::kFma) return "sum";
+  return fmt::format("{}_value", Info(op).name);
 }
 
 }  // namespace tdsl::backend

@@ -22,5 +22,6 @@ std::string TotalType(const Plan& plan, const Plan::Reduction& reduction);
 // Names for values that the user did not name.
 std::string_view NounFor(const Plan& plan, const Plan::Reduction& reduction);
 std::string NounFor(const Plan& plan, const Plan::Step& step);
+std::string NounFor(ir::ScalarOp op);
 
 }  // namespace tdsl::backend

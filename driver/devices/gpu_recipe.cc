@@ -109,6 +109,7 @@ class RecipeWriter {
     search(toolkit / "lib");
     if (uses_nccl_) link.push_back(fmt::format("-l:{}", kNcclLibrary));
     if (Holds(folder_, "runtime/host/matmul.h")) link.emplace_back("-lcublasLt");
+    if (Holds(folder_, "runtime/host/fft.h")) link.emplace_back("-lcufft");
     link.insert(link.end(), {"-lcudart", "-ldl", "-pthread"});
     return recipe;
   }

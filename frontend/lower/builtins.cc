@@ -18,8 +18,7 @@ using ir::ScalarOp;
 constexpr std::string_view kUnsupported[] = {
     "asarray", "eye", "linspace", "meshgrid", "tril", "triu", "tensordot", "vecdot",
     "concat", "stack", "unstack", "split", "pad", "roll", "flip", "tile", "repeat", "moveaxis",
-    "take", "take_along_axis", "sort", "argsort", "searchsorted", "top_k",
-    "cumsum", "cumprod", "cumulative_sum", "cumulative_prod", "reduce", "scan",
+    "take", "take_along_axis",
     "grad", "value_and_grad", "stop_gradient", "recompute", "vmap", "tree_map", "tree_leaves",
     "axis_index", "axis_size", "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "permute",
 };
@@ -115,6 +114,10 @@ const BuiltinTable& Table() {
     table["astype"] = {{"x", "dtype"}, 2, AsType};
     table["len"] = {{"x"}, 1, Length};
     AddBitcast(table);
+    AddCombiners(table);
+    AddFourier(table);
+    AddScans(table);
+    AddSorts(table);
     AddContractions(table);
     AddCreation(table);
     AddMovement(table);

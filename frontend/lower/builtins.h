@@ -30,6 +30,10 @@ using BuiltinTable = absl::node_hash_map<std::string_view, Builtin>;
 // Each is in the file of its name.
 void AddCollectives(BuiltinTable& table);
 void AddBitcast(BuiltinTable& table);
+void AddCombiners(BuiltinTable& table);
+void AddFourier(BuiltinTable& table);
+void AddScans(BuiltinTable& table);
+void AddSorts(BuiltinTable& table);
 void AddContractions(BuiltinTable& table);
 void AddCreation(BuiltinTable& table);
 void AddMovement(BuiltinTable& table);

@@ -109,6 +109,14 @@ std::optional<std::vector<int>> AsAxes(const Site& site, const Operand& operand,
   return axes;
 }
 
+std::optional<int> OneAxis(const Site& site, const Operand& operand, int rank, int otherwise) {
+  const Operand axis =
+      operand.value.Is<None>() ? Operand{Integer{otherwise}, site.location} : operand;
+  if (!AsInteger(site, axis, "'axis'")) return std::nullopt;
+  const std::optional<std::vector<int>> axes = AsAxes(site, axis, rank);
+  return axes ? std::optional(axes->front()) : std::nullopt;
+}
+
 std::vector<Operand> Items(const Operand& operand) {
   if (!IsSequence(operand.value)) return {operand};
   const auto* written = operand.expr ? operand.expr->As<syntax::Sequence>() : nullptr;

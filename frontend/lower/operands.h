@@ -31,6 +31,9 @@ std::optional<Tensor> AsTensor(const Site& site, const Operand& operand);
 // One axis or a list of distinct ones, counted from either end of `rank` dimensions.
 std::optional<std::vector<int>> AsAxes(const Site& site, const Operand& operand, int rank);
 
+// One axis. None gives `otherwise`.
+std::optional<int> OneAxis(const Site& site, const Operand& operand, int rank, int otherwise);
+
 // The items of a tuple or list, each with its own location where it has one; else the operand.
 std::vector<Operand> Items(const Operand& operand);
 

@@ -124,17 +124,7 @@ Value ReduceTensor(Reduction reduction, const Site& site, Arguments args) {
   if (!axes || !keepdims || !dtype || !correction) return Poison{};
 
   ir::ComputeBuilder compute = site.NewCompute();
-  std::vector<ir::Index> indices(x->type.rank());
-  for (int d = 0; d < x->type.rank(); ++d) {
-    if (!absl::c_linear_search(*axes, d)) {
-      indices[d] = compute.AddParallelAxis(x->type.shape[d]);
-    } else if (*keepdims) {
-      compute.AddParallelAxis({1});
-    }
-  }
-  absl::c_sort(*axes);
-  for (int d : *axes) indices[d] = compute.AddReducedAxis(x->type.shape[d]);
-  if (axes->empty()) compute.AddReducedAxis({1});
+  std::vector<ir::Index> indices = AddReductionAxes(compute, x->type.shape, *axes, *keepdims);
   const NodeId element = compute.Cast(compute.Load(x->id, std::move(indices)), *dtype);
   return Reduce(site, reduction, args[0], compute, element, {.correction = *correction});
 }
@@ -173,6 +163,22 @@ Value Reduce(const Site& site, Reduction reduction, const Operand& source,
       if (!CheckDomain(site, ir::Domain::kInexact, source, dtype)) return Poison{};
       return Average(site, reduction, compute, element, options);
   }
+}
+
+std::vector<ir::Index> AddReductionAxes(ir::ComputeBuilder& compute, const ir::Shape& shape,
+                                        std::vector<int> axes, bool keepdims) {
+  std::vector<ir::Index> indices(shape.size());
+  for (int d = 0; d < shape.size(); ++d) {
+    if (!absl::c_linear_search(axes, d)) {
+      indices[d] = compute.AddParallelAxis(shape[d]);
+    } else if (keepdims) {
+      compute.AddParallelAxis({1});
+    }
+  }
+  absl::c_sort(axes);
+  for (int d : axes) indices[d] = compute.AddReducedAxis(shape[d]);
+  if (axes.empty()) compute.AddReducedAxis({1});
+  return indices;
 }
 
 void AddReductions(BuiltinTable& table) {

@@ -20,4 +20,9 @@ struct ReductionOptions {
 Value Reduce(const Site& site, Reduction reduction, const Operand& source,
              ir::ComputeBuilder& compute, ir::NodeId element, const ReductionOptions& options);
 
+// Gives `compute` the axes that reduce a tensor of `shape` along `axes`, and returns its
+// subscripts.
+std::vector<ir::Index> AddReductionAxes(ir::ComputeBuilder& compute, const ir::Shape& shape,
+                                        std::vector<int> axes, bool keepdims);
+
 }  // namespace tdsl::frontend

@@ -1,5 +1,5 @@
 // The ways to combine values in a reduction. Each has an identity, and combines two totals into
-// one.
+// one. A user's own is for one type, its `Total`, and calls its identity `start`.
 #pragma once
 
 #include "runtime/device/math.cuh"
@@ -119,7 +119,11 @@ struct Moments {
 template <typename Reducer, typename Total>
 struct Running {
   __device__ Running() {
-    total = map([](auto) { return Reducer::template identity<Element<Total>>(); }, total);
+    if constexpr (requires { Reducer::start(); }) {
+      total = map([](auto) { return Reducer::start(); }, total);
+    } else {
+      total = map([](auto) { return Reducer::template identity<Element<Total>>(); }, total);
+    }
   }
   __device__ void add(const Total& value) { total = map(Reducer(), total, value); }
 

@@ -20,6 +20,7 @@ namespace tdsl {
 
 struct Blas;
 struct Communicators;
+struct FftPlans;
 
 // An event before a call's first step, and one after each step that it takes.
 struct Marks {
@@ -40,6 +41,7 @@ struct Context {
   // Shared pointers, because they can delete a type that is not defined here.
   std::shared_ptr<Communicators> communicators;
   std::shared_ptr<Blas> blas;
+  std::shared_ptr<FftPlans> fft;
   GraphCache graphs;
   std::optional<Marks> marks;  // Only while steps are timed.
 

@@ -62,6 +62,18 @@ T atomicCAS(T* address, decltype(+*address) expected, decltype(+*address) desire
   return old;
 }
 
+#define TDSL_EMULATOR_ATOMIC(name, updated)       \
+  template <typename T>                           \
+  T name(T* address, decltype(+*address) value) { \
+    const T old = *address;                       \
+    *address = updated;                           \
+    return old;                                   \
+  }
+TDSL_EMULATOR_ATOMIC(atomicAdd, old + value)
+TDSL_EMULATOR_ATOMIC(atomicMax, old < value ? value : old)
+TDSL_EMULATOR_ATOMIC(atomicMin, value < old ? value : old)
+#undef TDSL_EMULATOR_ATOMIC
+
 inline float rsqrtf(float x) { return static_cast<float>(1 / sqrt(static_cast<double>(x))); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 

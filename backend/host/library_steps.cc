@@ -1,0 +1,309 @@
+#include "backend/host/library_steps.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "backend/host/api.h"
+#include "backend/host/source.h"
+#include "backend/host/variables.h"
+#include "backend/kernel/spelling.h"
+#include "runtime/host/library_plan.h"
+
+namespace tdsl::backend {
+namespace {
+
+using cuda::Expr;
+
+ir::Index Product(std::span<const ir::Dim> dims) {
+  ir::Index product = 1;
+  for (const ir::Dim& dim : dims) product = product * dim.extent;
+  return product;
+}
+
+// The lines that a scatter, scan or sort goes along.
+struct Extents {
+  Extents(const ir::TensorType& type, int axis)
+      : outer(Product(std::span(type.shape).first(axis))),
+        length(type.shape[axis].extent),
+        inner(Product(std::span(type.shape).subspan(axis + 1))) {}
+
+  Lines Largest() const { return {outer.bound(), length.bound(), inner.bound()}; }
+  Lines On(std::span<const int64_t> device) const {
+    return {outer.Evaluate(device), length.Evaluate(device), inner.Evaluate(device)};
+  }
+  Expr Spell(Variables& variables) const {
+    return cuda::Braces({cuda::Field("outer", variables.Integer(outer)),
+                         cuda::Field("length", variables.Integer(length)),
+                         cuda::Field("inner", variables.Integer(inner))});
+  }
+
+  int64_t BoardBytes(int width) const {
+    const bool is_fixed = outer.IsConstant() && length.IsConstant() && inner.IsConstant();
+    return is_fixed ? PlanScan(Largest(), width).board_bytes : MostBoardBytes(Largest(), width);
+  }
+
+  ir::Index outer;
+  ir::Index length;
+  ir::Index inner;
+};
+
+// What a step is written with.
+struct Writing {
+  Expr Call(std::string_view header, Expr function, std::vector<Expr> arguments) const {
+    source.UseHeader(header);
+    arguments.insert(arguments.begin(), cuda::Name(kCallVariable));
+    return cuda::Call(std::move(function), std::move(arguments));
+  }
+
+  Variables& variables;
+  SharedSource& source;
+  Expr scratch;
+};
+
+// Each of these answers the header's three questions for one kind of op.
+
+class ScanStep {
+ public:
+  ScanStep(const ir::Function& function, const ir::Op& op)
+      : op_(op), scan_(*op.As<ir::Scan>()), lines_(function.type(op.operands[0]), scan_.axis) {
+    for (ir::ValueId operand : op.operands) {
+      const ir::DType dtype = function.type(operand).dtype;
+      const int bytes = SizeOf(is_custom() ? dtype : AccumulatorFor(dtype));
+      width_ = std::max(width_, bytes * static_cast<int>(op.operands.size()));
+    }
+  }
+
+  int64_t ScratchBytes() const { return lines_.BoardBytes(width_); }
+  int Launches(std::span<const int64_t> device) const {
+    return PlanScan(lines_.On(device), width_).launches();
+  }
+
+  Expr Write(const Writing& out) const {
+    std::vector<Expr> arguments = {lines_.Spell(out.variables), out.scratch};
+    for (size_t i = 0; i < op_.operands.size(); ++i) {
+      arguments.push_back(cuda::Call("tdsl::Into", {out.variables.Pointer(op_.operands[i]),
+                                                    out.variables.Pointer(op_.results[i])}));
+    }
+    const Expr reducer =
+        is_custom() ? out.source.UseCombiner(scan_.combiner) : SpellReducer(scan_.reducer);
+    return out.Call("runtime/host/scan.cuh", cuda::Template("tdsl::Scan", {reducer}),
+                    std::move(arguments));
+  }
+
+ private:
+  bool is_custom() const { return scan_.reducer == ir::Reducer::kCustom; }
+
+  const ir::Op& op_;
+  const ir::Scan& scan_;
+  Extents lines_;
+  int width_ = 0;
+};
+
+class SortStep {
+ public:
+  SortStep(const ir::Function& function, const ir::Op& op)
+      : op_(op),
+        sort_(*op.As<ir::Sort>()),
+        dtype_(function.type(op.operands[0]).dtype),
+        lines_(function.type(op.operands[0]), sort_.axis),
+        keep_(function.type(op.results[0]).shape[sort_.axis].extent) {}
+
+  int64_t ScratchBytes() const { return Plan(lines_.Largest(), keep_.bound()).ScratchBytes(); }
+  int Launches(std::span<const int64_t> device) const {
+    return Plan(lines_.On(device), keep_.Evaluate(device)).Launches();
+  }
+
+  Expr Write(const Writing& out) const {
+    std::vector<Expr> shape = {
+        cuda::Field("lines", lines_.Spell(out.variables)),
+        cuda::Field("keep", out.variables.Integer(keep_)),
+        cuda::Field("keys", cuda::Name("tdsl::keys::k" + absl::AsciiStrToUpper(Name(dtype_))))};
+    if (sort_.descending) shape.push_back(cuda::Field("descending", cuda::Literal("true")));
+    return out.Call("runtime/host/sort.h", cuda::Name("tdsl::Sort"),
+                    {cuda::Braces(std::move(shape)), out.variables.Pointer(op_.operands[0]),
+                     out.variables.Pointer(op_.results[0]), out.variables.Pointer(op_.results[1]),
+                     out.scratch});
+  }
+
+ private:
+  SortPlan Plan(const Lines& lines, int64_t keep) const {
+    return {lines, keep, 8 * SizeOf(dtype_)};
+  }
+
+  const ir::Op& op_;
+  const ir::Sort& sort_;
+  ir::DType dtype_;
+  Extents lines_;
+  ir::Index keep_;
+};
+
+class ScatterStep {
+ public:
+  ScatterStep(const ir::Function& function, const ir::Op& op)
+      : op_(op),
+        reducer_(op.As<ir::Scatter>()->reducer),
+        dtype_(function.type(op.results[0]).dtype),
+        lines_(function.type(op.operands[2]), op.As<ir::Scatter>()->axis),
+        size_(function.type(op.results[0]).shape[op.As<ir::Scatter>()->axis].extent) {}
+
+  // The sorted positions and their order, and then what the sort or the scan needs.
+  int64_t ScratchBytes() const {
+    if (IsAtomic()) return 0;
+    const int64_t count = lines_.length.bound();
+    return 2 * Padded(count * 8) + std::max(PlanPositions(count, size_.bound()).ScratchBytes(),
+                                            reducer_ ? lines_.BoardBytes(Width()) : 0);
+  }
+
+  int Launches(std::span<const int64_t> device) const {
+    const Lines lines = lines_.On(device);
+    const int64_t size = size_.Evaluate(device);
+    if (lines.elements() == 0 || size == 0) return 0;
+    if (IsAtomic()) return 1;
+    return PlanPositions(lines.length, size).Launches() +
+           (reducer_ ? PlanScan(lines, Width()).launches() : 1);
+  }
+
+  Expr Write(const Writing& out) const {
+    std::vector<Expr> arguments = {
+        lines_.Spell(out.variables), cuda::Argument("size", out.variables.Integer(size_)),
+        out.variables.Pointer(op_.operands[1]), out.variables.Pointer(op_.operands[2]),
+        out.variables.Pointer(op_.results[0])};
+    if (IsAtomic()) {
+      return out.Call("runtime/host/scatter_atomic.cuh",
+                      cuda::Template("tdsl::ScatterAtomically", {SpellReducer(*reducer_)}),
+                      std::move(arguments));
+    }
+    arguments.push_back(out.scratch);
+    return out.Call("runtime/host/scatter.cuh",
+                    reducer_ ? cuda::Template("tdsl::Scatter", {SpellReducer(*reducer_)})
+                             : cuda::Name("tdsl::ScatterLast"),
+                    std::move(arguments));
+  }
+
+ private:
+  bool IsAtomic() const {
+    return IsInteger(dtype_) && SizeOf(dtype_) >= 4 && reducer_ && reducer_ != ir::Reducer::kProd;
+  }
+  // Of a value and a flag.
+  int Width() const { return 2 * SizeOf(AccumulatorFor(dtype_)); }
+
+  const ir::Op& op_;
+  std::optional<ir::Reducer> reducer_;
+  ir::DType dtype_;
+  Extents lines_;
+  ir::Index size_;
+};
+
+class FftStep {
+ public:
+  FftStep(const ir::Function& function, const ir::Op& op)
+      : op_(op),
+        fft_(*op.As<ir::Fft>()),
+        from_(function.type(op.operands[0])),
+        to_(function.type(op.results[0])) {}
+
+  int64_t ScratchBytes() const { return gives_real() ? from_.MaxBytes() : 0; }
+  int Launches(std::span<const int64_t> device) const {
+    return to_.Elements().Evaluate(device) == 0 ? 0 : gives_real() ? 2 : 1;
+  }
+
+  Expr Write(const Writing& out) const {
+    // In the order of the enumeration.
+    static constexpr std::string_view kKinds[] = {
+        "tdsl::FftShape::kForward", "tdsl::FftShape::kInverse", "tdsl::FftShape::kReal",
+        "tdsl::FftShape::kInverseReal"};
+    const std::span<const ir::Dim> signal = (gives_real() ? to_ : from_).shape;
+    std::vector<Expr> sizes;
+    for (const ir::Dim& dim : signal.last(fft_.rank)) {
+      sizes.push_back(out.variables.Integer(dim.extent));
+    }
+    std::vector<Expr> shape = {
+        cuda::Field("kind", cuda::Name(kKinds[static_cast<int>(fft_.kind)])),
+        cuda::Field("batch",
+                    out.variables.Integer(Product(signal.first(signal.size() - fft_.rank)))),
+        cuda::Field("sizes", cuda::Braces(std::move(sizes)))};
+    if (PartOf(from_.dtype) == ir::DType::kF64) {
+      shape.push_back(cuda::Field("is_double", cuda::Literal("true")));
+    }
+    return out.Call("runtime/host/fft.h", cuda::Name("tdsl::Fft"),
+                    {cuda::Braces(std::move(shape)), out.variables.Pointer(op_.operands[0]),
+                     out.variables.Pointer(op_.results[0]), out.scratch});
+  }
+
+ private:
+  bool gives_real() const { return fft_.kind == ir::Fft::Kind::kInverseReal; }
+
+  const ir::Op& op_;
+  const ir::Fft& fft_;
+  const ir::TensorType& from_;
+  const ir::TensorType& to_;
+};
+
+class ExternStep {
+ public:
+  ExternStep(const ir::Function& function, const ir::Op& op) : function_(function), op_(op) {}
+
+  static int64_t ScratchBytes() { return 0; }
+  static int Launches(std::span<const int64_t>) { return 1; }
+
+  Expr Write(const Writing& out) const {
+    std::vector<Expr> arguments = {cuda::Name(kCallVariable)};
+    for (const auto& [values, view] :
+         {std::pair(&op_.operands, "tdsl::Reads"), std::pair(&op_.results, "tdsl::Writes")}) {
+      for (ir::ValueId value : *values) {
+        std::vector<Expr> parts = {out.variables.Pointer(value)};
+        for (const ir::Dim& dim : function_.type(value).shape) {
+          parts.push_back(out.variables.Integer(dim.extent));
+        }
+        arguments.push_back(cuda::Call(view, std::move(parts)));
+      }
+    }
+    const ir::Extern& callee = *op_.As<ir::Extern>();
+    out.source.UseFile(*callee.source);
+    return out.Call("runtime/host/extern.h", cuda::Name("tdsl::Extern"),
+                    {cuda::Lambda("&", {}, cuda::Call("::" + callee.name, std::move(arguments)))});
+  }
+
+ private:
+  const ir::Function& function_;
+  const ir::Op& op_;
+};
+
+template <typename Question>
+auto Ask(const ir::Function& function, const ir::Op& op, const Question& question) {
+  if (op.As<ir::Scan>() != nullptr) return question(ScanStep(function, op));
+  if (op.As<ir::Sort>() != nullptr) return question(SortStep(function, op));
+  if (op.As<ir::Scatter>() != nullptr) return question(ScatterStep(function, op));
+  if (op.As<ir::Fft>() != nullptr) return question(FftStep(function, op));
+  return question(ExternStep(function, op));
+}
+
+}  // namespace
+
+bool IsLibraryCall(const ir::Op& op) {
+  return op.As<ir::Scatter>() != nullptr || op.As<ir::Scan>() != nullptr ||
+         op.As<ir::Sort>() != nullptr || op.As<ir::Fft>() != nullptr ||
+         op.As<ir::Extern>() != nullptr;
+}
+
+int64_t ScratchBytes(const ir::Function& function, const ir::Op& op) {
+  return Ask(function, op, [](const auto& step) { return step.ScratchBytes(); });
+}
+
+int Launches(const ir::Function& function, const ir::Op& op, std::span<const int64_t> device) {
+  return Ask(function, op, [&](const auto& step) { return step.Launches(device); });
+}
+
+cuda::Statement LibraryStep(const ir::Function& function, const ir::Op& op, Variables& variables,
+                            SharedSource& source, cuda::Expr scratch) {
+  for (const auto* values : {&op.operands, &op.results}) {
+    for (ir::ValueId value : *values) source.UseType(function.type(value).dtype);
+  }
+  const Writing out = {variables, source, std::move(scratch)};
+  return cuda::Evaluate(Ask(function, op, [&](const auto& step) { return step.Write(out); }));
+}
+
+}  // namespace tdsl::backend

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "backend/cuda/syntax.h"
+#include "ir/op.h"
+
+namespace tdsl::backend {
+
+// The user's combiner as a struct called `name`, in the form of runtime/device/reducers.cuh. Its
+// `Total` is a scalar, or a tdsl::Tuple of several.
+cuda::Statement DefineCombiner(const ir::Combiner& combiner, const std::string& name);
+
+}  // namespace tdsl::backend

@@ -1,0 +1,241 @@
+// Running totals that read each element once, in a tree that depends on the extents alone. They
+// keep the order of their operands, and need no identity.
+#pragma once
+
+#include <cstring>
+
+#include "runtime/device/lines.cuh"
+#include "runtime/device/row.cuh"
+
+namespace tdsl {
+
+// Totals over the threads of a line, in a block of kScanThreads that is [outer, down, across].
+// Every thread constructs it together, which ends the use of the one before.
+template <typename Combine, typename T>
+class ThreadTotals {
+ public:
+  __device__ ThreadTotals(T value, int log_across, int log_down)
+      : log_across_(log_across), in_warp_(max(32 >> log_across, 1)) {
+    const int thread = threadIdx.x;
+    const int down = (thread >> log_across) & ((1 << log_down) - 1);
+    for (int step = 1; step < min(in_warp_, 1 << log_down); step *= 2) {
+      const int source = (thread - (step << log_across)) & 31;
+      const T before =
+          shuffle_words(value, [&](unsigned word) { return __shfl_sync(~0U, word, source); });
+      if ((down & (in_warp_ - 1)) >= step) value = Combine()(before, value);
+    }
+    __syncthreads();
+    shared<Storage>().totals[thread] = value;
+    __syncthreads();
+    top_ = thread - (down << log_across);
+  }
+
+  // Of the first `count` threads of this one's line, which is at least 1.
+  __device__ T first(int count) const {
+    const T* totals = shared<Storage>().totals + top_;
+    T total = totals[(min(in_warp_, count) - 1) << log_across_];
+    for (int done = in_warp_; done < count; done += in_warp_) {
+      total = Combine()(total, totals[(min(done + in_warp_, count) - 1) << log_across_]);
+    }
+    return total;
+  }
+
+ private:
+  struct Storage {
+    T totals[kScanThreads];  // Within each warp.
+  };
+
+  int log_across_;
+  int in_warp_;  // The threads of a line that a warp holds.
+  int top_;
+};
+
+// A total of no elements or more.
+template <typename Combine, typename T>
+struct Prefix {
+  __device__ T then(T value) const { return is_empty ? value : Combine()(total, value); }
+  __device__ void append(T value) { *this = {then(value), false}; }
+  __device__ void prepend(T value) { *this = {is_empty ? value : Combine()(value, total), false}; }
+
+  T total{};
+  bool is_empty = true;
+};
+
+// A total on its way between blocks. Each word is written at once with its flag, so it needs no
+// fence.
+template <typename T>
+struct Slot {
+  static constexpr int kWords = (sizeof(T) + 3) / 4;
+
+  __device__ void post(T total) {
+    unsigned words[kWords] = {};
+    memcpy(words, &total, sizeof(T));
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) flagged[i] = uint64_t{1} << 32 | words[i];
+  }
+
+  __device__ T wait() const {
+    unsigned words[kWords];
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      uint64_t word = flagged[i];
+      while (word == 0) word = flagged[i];
+      words[i] = static_cast<unsigned>(word);
+    }
+    T total;
+    memcpy(static_cast<void*>(&total), words, sizeof(T));
+    return total;
+  }
+
+  volatile uint64_t flagged[kWords];
+};
+
+// The total of the tiles before `tile`, whose own is `total`. Tiles are the leaves of a tree with
+// as many branches as a line has threads. A node's last tile posts its total, and every tile adds
+// up the elder siblings of its ancestors. So the order is fixed, and no wait is longer than the
+// tree is deep.
+template <typename Combine, typename T>
+__device__ Prefix<Combine, T> look_back(const ScanPlan& plan, Slot<T>* slots, int tile, T total) {
+  const int down = threadIdx.x >> plan.log_across;
+  const int last_digit = (1 << plan.log_down) - 1;
+  Prefix<Combine, T> prefix;
+  bool ends_node = true;
+  for (int64_t node = tile, nodes = plan.tiles; nodes > 1; node >>= plan.log_down) {
+    if (ends_node && down == 0) slots[node << plan.log_across].post(total);
+    const int digit = static_cast<int>(node) & last_digit;
+    if (digit > 0) {
+      const T sibling = down < digit ? slots[(node - digit + down) << plan.log_across].wait() : T{};
+      const T elders =
+          ThreadTotals<Combine, T>(sibling, plan.log_across, plan.log_down).first(digit);
+      prefix.prepend(elders);
+      total = Combine()(elders, total);
+    }
+    ends_node = ends_node && digit == last_digit;
+    slots += nodes << plan.log_across;
+    nodes = (nodes + last_digit) >> plan.log_down;
+  }
+  return prefix;
+}
+
+template <int Width>
+constexpr int kScanItems = ScanItems(Width);
+
+// A block's elements pass through shared memory, because neighbouring threads move neighbours in
+// memory but each thread scans neighbours along its line.
+template <typename Source>
+class ScanTile {
+ public:
+  using T = typename Source::Total;
+  static constexpr int kItems = kScanItems<Source::kWidth>;
+
+  __device__ ScanTile(const ScanPlan& plan, const Place& corner) : plan_(plan), corner_(corner) {}
+
+  __device__ __forceinline__ void load(const Source& source, T (&items)[kItems]) const {
+#pragma unroll
+    for (T& item : items) item = T{};
+    for_each_inside([&](int i, const Place& place) { items[i] = source.load(place); });
+    for_each_item([&](int i) { moved(i) = items[i]; });
+    __syncthreads();
+    for_each_item([&](int i) { items[i] = scanned(i); });
+  }
+
+  __device__ __forceinline__ void store(const Source& source, const T (&items)[kItems]) const {
+    for_each_item([&](int i) { scanned(i) = items[i]; });
+    __syncthreads();
+    for_each_inside([&](int i, const Place& place) { source.store(place, moved(i)); });
+  }
+
+  template <typename F>
+  __device__ __forceinline__ void for_each_item(F f) const {
+#pragma unroll
+    for (int i = 0; i < kItems; ++i) {
+      if (i < 1 << plan_.log_items) f(i);
+    }
+  }
+
+ private:
+  struct Storage {
+    T elements[kItems * (kScanThreads + kScanThreads / 32)];
+  };
+
+  // The gaps spread a warp's accesses over the banks.
+  __device__ static T& at(int element) {
+    return shared<Storage>().elements[element + element / 32];
+  }
+  __device__ static T& moved(int i) { return at(i * kScanThreads + threadIdx.x); }
+  __device__ T& scanned(int i) const {
+    const int across = threadIdx.x & ((1 << plan_.log_across) - 1);
+    return at(((threadIdx.x - across) << plan_.log_items) + (i << plan_.log_across) + across);
+  }
+
+  template <typename F>
+  __device__ __forceinline__ void for_each_inside(F f) const {
+    const int log_length = plan_.log_down + plan_.log_items;
+    const int64_t column = corner_.column + (threadIdx.x & ((1 << plan_.log_across) - 1));
+    if (column >= plan_.lines.inner) return;
+    for_each_item([&](int i) {
+      const int row = static_cast<int>(i * kScanThreads + threadIdx.x) >> plan_.log_across;
+      const Place place = {corner_.outer + (row >> log_length),
+                           corner_.position + (row & ((1 << log_length) - 1)), column};
+      if (place.outer < plan_.lines.outer && place.position < plan_.lines.length) f(i, place);
+    });
+  }
+
+  const ScanPlan& plan_;
+  Place corner_;
+};
+
+struct ScanTicket {
+  unsigned number;
+};
+
+// Numbers blocks in the order in which they start, so that none waits for one that cannot run.
+__device__ inline unsigned take_ticket(unsigned* counter) {
+  if (threadIdx.x == 0) shared<ScanTicket>().number = atomicAdd(counter, 1U);
+  __syncthreads();
+  return shared<ScanTicket>().number;
+}
+
+// A Source has a Total of kWidth, load(Place) and store(Place, Total).
+template <typename Combine, typename Source>
+__global__ void __launch_bounds__(kScanThreads)
+    scan_lines(const Source source, const ScanPlan plan, uint64_t* board) {
+  using T = typename Source::Total;
+  const bool is_chained = plan.board_bytes > 0;
+  int64_t tile = is_chained ? take_ticket(reinterpret_cast<unsigned*>(board)) : blockIdx.x;
+  const int64_t group = take_digit(tile, plan.groups);
+  int64_t outer = group;
+  const int64_t column = take_digit(outer, plan.column_groups) << plan.log_across;
+  outer <<= kLogScanThreads - plan.log_down - plan.log_across;
+  const int across = threadIdx.x & ((1 << plan.log_across) - 1);
+  const int down = (threadIdx.x >> plan.log_across) & ((1 << plan.log_down) - 1);
+
+  Prefix<Combine, T> tiles_before;
+  for (const int64_t end = is_chained ? tile + 1 : plan.tiles; tile < end; ++tile) {
+    const ScanTile<Source> elements(plan,
+                                    {outer, tile << (plan.log_down + plan.log_items), column});
+    T items[ScanTile<Source>::kItems];
+    elements.load(source, items);
+    T mine = items[0];
+    elements.for_each_item([&](int i) {
+      if (i > 0) items[i] = mine = Combine()(mine, items[i]);
+    });
+
+    const ThreadTotals<Combine, T> totals(mine, plan.log_across, plan.log_down);
+    const T tile_total = totals.first(1 << plan.log_down);
+    Prefix<Combine, T> before;
+    if (down > 0) before.append(totals.first(down));
+    if (is_chained) {
+      auto* slots = reinterpret_cast<Slot<T>*>(board + 1);
+      slots += (group * 2 * plan.tiles << plan.log_across) + across;
+      tiles_before = look_back<Combine>(plan, slots, static_cast<int>(tile), tile_total);
+    }
+    if (!tiles_before.is_empty) before.prepend(tiles_before.total);
+    tiles_before.append(tile_total);
+
+    elements.for_each_item([&](int i) { items[i] = before.then(items[i]); });
+    elements.store(source, items);
+  }
+}
+
+}  // namespace tdsl
