@@ -1,17 +1,18 @@
 // The IR's text format, which docs/ir.md describes and ir/printer.cc writes.
 grammar Tir;
 
-module : mesh? PARTITIONED? function* EOF;
+module : mesh? PARTITIONED? symbol* function* EOF;
 mesh : 'mesh' meshAxis (',' meshAxis)*;
 meshAxis : name '=' INTEGER;
+symbol : 'symbol' SYMBOL '<=' MINUS? INTEGER;
 
 function
-  : EXPORT? 'fn' name '(' (parameter (',' parameter)*)? ')'
+  : EXPORT? 'fn' name ('<' SYMBOL (',' SYMBOL)* '>')? '(' (parameter (',' parameter)*)? ')'
     ('->' '(' output (',' output)* ')')? origin?
     '{' op* 'return' values? '}'
   ;
 parameter : name? VALUE ':' declared = type ('as' own = type)?;
-output : name ':' type;
+output : INOUT? name ':' type;
 values : VALUE (',' VALUE)*;
 
 origin : 'loc' '(' ((LIBRARY? STRING)? INTEGER ':' INTEGER '+' INTEGER)? ('in' name)? ')';
@@ -26,15 +27,46 @@ resultTypes : '->' type (',' type)*;
 
 // Ops.
 
-op : ((values '=')? (compute | reshape | call | reshard | collective | exchange) | fusion) origin?;
+op
+  : ( (values '=')?
+      ( compute | reshape | call | reshard | scatter | scan | sort | fft | external | define | pick
+      | loop | branch | manual | collective | exchange )
+    | fusion
+    ) origin?
+  ;
 
-compute : 'compute' parallel = axes (ID reduced = axes)? TF32? resultTypes? body;
+compute
+  : ( 'compute' parallel = axes (ID reduced = axes)? TF32?
+    | UPDATE parallel = axes
+    | 'check' parallel = axes STRING
+    ) resultTypes? body combiner?
+  ;
+combiner : 'with' '|' ID (',' ID)* '|' combines = body ('identity' identity = body)?;
 axes : '[' (axis (',' axis)*)? ']';
 axis : name ':' dim;
 
 reshape : 'reshape' VALUE resultTypes;
 call : 'call' name '(' values? ')' resultTypes?;
 reshard : 'reshard' VALUE 'to' '[' (meshAxes (',' meshAxes)*)? ']' partial? resultTypes?;
+
+scatter : 'scatter' ID? values 'along' INTEGER resultTypes?;
+scan : 'scan' ID values 'along' INTEGER resultTypes? combiner?;
+sort : 'sort' VALUE 'along' INTEGER DESCENDING? resultTypes?;
+fft : 'fft' ID VALUE 'rank' INTEGER resultTypes;
+external : 'extern' name '(' values? ')' 'from' STRING resultTypes?;
+
+define : 'define' SYMBOL '=' VALUE;
+pick : 'pick' '(' values ')' '[' index ']' resultTypes?;
+loop
+  : ('for' SYMBOL '<' index | 'while') ('with' '(' carried (',' carried)* ')')? resultTypes? region
+  ;
+carried : VALUE (':' type)? '=' VALUE;
+branch : 'if' VALUE resultTypes? region 'else' region;
+region : '{' op* 'yield' values? '}';
+manual
+  : (ENTER | 'leave') VALUE 'over' group = meshAxes
+    'as' '[' (dims += meshAxes (',' dims += meshAxes)*)? ']' resultTypes?
+  ;
 
 collective
   : (kind = ('all_reduce' | 'reduce_scatter') ID | kind = ('all_gather' | 'all_to_all'))
@@ -56,13 +88,14 @@ member : (AT '(' indices ')')? op;
 body : '{' local* scalar (',' scalar)* '}';
 local : ID '=' scalar;
 scalar
-  : VALUE '[' indices ']'                                   # read
+  : VALUE '[' indices ('|' guard (',' guard)*)? ']'         # read
   | 'index' '(' index ')' ':' ID                            # position
   | MINUS? number = (INTEGER | DECIMAL | 'inf' | 'nan') ':' ID  # constant
   | ('true' | 'false')                                      # truth
   | ID '(' scalar (',' scalar)* ')'                         # application
   | ID                                                      # reference
   ;
+guard : index '>=' index;
 
 // Index expressions. Chains are lists, so that a long one does not make a deep tree.
 
@@ -70,32 +103,41 @@ indices : (index (',' index)*)?;
 index : product (operators += ('+' | MINUS) product)*;
 product : factor (operators += ('*' | '//' | '%') factor)*;
 factor
-  : INTEGER                     # literal
-  | '$' name                    # coordinate
-  | ID '(' index ',' index ')'  # extreme
-  | name                        # variable
-  | MINUS factor                # negation
-  | '(' index ')'               # group
+  : INTEGER                                 # literal
+  | '$' name                                # coordinate
+  | SYMBOL                                  # unknown
+  | 'clamp' '(' ID ',' index ',' index ')'  # clamped
+  | ID '(' index ',' index ')'              # extreme
+  | name                                    # variable
+  | MINUS factor                            # negation
+  | '(' index ')'                           # group
   ;
 
 // No word is reserved.
 name
-  : ID | STRING | AT | EXPORT | LIBRARY | PARTITIONED | REPLICATED | TF32
-  | 'all_gather' | 'all_reduce' | 'all_to_all' | 'as' | 'because' | 'call' | 'compute' | 'exchange'
-  | 'false' | 'fn' | 'fusion' | 'have' | 'in' | 'index' | 'inf' | 'loc' | 'mesh' | 'nan' | 'need'
-  | 'over' | 'partial' | 'reduce' | 'reduce_scatter' | 'reshape' | 'reshard' | 'return' | 'step'
-  | 'to' | 'true' | 'yield'
+  : ID | STRING | AT | DESCENDING | ENTER | EXPORT | INOUT | LIBRARY | PARTITIONED | REPLICATED
+  | TF32 | UPDATE | 'all_gather' | 'all_reduce' | 'all_to_all' | 'along' | 'as' | 'because' | 'call'
+  | 'check' | 'clamp' | 'compute' | 'define' | 'else' | 'exchange' | 'extern' | 'false' | 'fft' | 'fn'
+  | 'for' | 'from' | 'fusion' | 'have' | 'identity' | 'if' | 'in' | 'index' | 'inf' | 'leave' | 'loc'
+  | 'mesh' | 'nan' | 'need' | 'over' | 'partial' | 'pick' | 'rank' | 'reduce' | 'reduce_scatter'
+  | 'reshape' | 'reshard' | 'return' | 'scan' | 'scatter' | 'sort' | 'step' | 'symbol' | 'to'
+  | 'true' | 'while' | 'with' | 'yield'
   ;
 
 AT : 'at';
+DESCENDING : 'descending';
+ENTER : 'enter';
 EXPORT : 'export';
+INOUT : 'inout';
 LIBRARY : 'library';
 PARTITIONED : 'partitioned';
 REPLICATED : 'replicated';
 TF32 : 'tf32';
+UPDATE : 'update';
 MINUS : '-';
 
 VALUE : '%' (ID | STRING | INTEGER);
+SYMBOL : '?' (ID | STRING | INTEGER);
 ID : [a-zA-Z_] [a-zA-Z0-9_.]*;
 INTEGER : [0-9]+;
 DECIMAL : INTEGER ('.' INTEGER)? ([eE] [+-]? INTEGER)?;

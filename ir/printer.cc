@@ -1,5 +1,7 @@
 #include "ir/printer.h"
 
+#include <algorithm>
+#include <array>
 #include <iterator>
 #include <vector>
 
@@ -7,15 +9,13 @@
 #include "absl/container/flat_hash_map.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"
+#include "ir/body_printer.h"
 #include "ir/box.h"
 
 namespace tdsl::ir {
 namespace {
 
 using Strings = std::vector<std::string>;
-
-// A longer scalar expression gets a line of its own, which also bounds how deeply they nest.
-constexpr size_t kMaxOperandLength = 72;
 
 template <typename Items, typename F>
 std::string List(const Items& items, F text_of) {
@@ -57,15 +57,35 @@ Strings AxisNames(const Space& space) {
   return names;
 }
 
+Strings SymbolNames(const Module& module) {
+  UniqueNames taken;
+  Strings names;
+  for (const Symbol& symbol : module.symbols) {
+    names.push_back("?" + (symbol.name.empty() ? fmt::to_string(names.size())
+                                               : NameText(taken.Take(symbol.name))));
+  }
+  return names;
+}
+
 class FunctionPrinter {
  public:
-  FunctionPrinter(const Module& module, const Function& function, std::string& out)
-      : module_(module), mesh_(module.mesh), function_(function), names_(function), out_(out) {}
+  FunctionPrinter(const Module& module, const Strings& symbols, const Function& function,
+                  std::string& out)
+      : module_(module),
+        mesh_(module.mesh),
+        symbols_(symbols),
+        function_(function),
+        names_(function),
+        out_(out) {}
 
   void Run() {
     Strings parameters;
     for (size_t i = 0; i < function_.parameters.size(); ++i) parameters.push_back(Parameter(i));
-    Write("{}fn {}(", function_.exported ? "export " : "", NameText(function_.name));
+    Write("{}fn {}", function_.exported ? "export " : "", NameText(function_.name));
+    if (!function_.sizes.empty()) {
+      Write("<{}>", List(function_.sizes, [&](int size) { return SymbolText(size); }));
+    }
+    Write("(");
     if (parameters.size() > 2) {
       Write("\n  {}\n)", fmt::join(parameters, ",\n  "));
     } else {
@@ -73,14 +93,13 @@ class FunctionPrinter {
     }
     if (!function_.outputs.empty()) {
       Write(" -> ({})", List(function_.outputs, [&](const Port& port) {
-              return NameText(port.name) + ": " + TypeText(port.type, &port.sharding);
+              return fmt::format("{}{}: {}", port.updates ? "inout " : "", NameText(port.name),
+                                 TypeText(port.type, &port.sharding));
             }));
     }
     WriteOrigin({function_.location}, nullptr);
-    Write(" {{\n");
-    for (const Op& op : function_.body.ops) WriteOp(op, "  ", "");
-    Write("  return{}{}\n}}\n", function_.body.results.empty() ? "" : " ",
-          Uses(function_.body.results));
+    WriteBlock(function_.body, "", "return");
+    Write("\n");
   }
 
  private:
@@ -103,6 +122,12 @@ class FunctionPrinter {
     return List(ids, [&](ValueId id) { return Use(id); });
   }
 
+  std::string IndexText(const Index& index, std::span<const std::string> axes = {}) const {
+    return Print(index, VarNames{mesh_, axes, symbols_});
+  }
+
+  std::string SymbolText(int id) const { return IndexText(Index(Var{Var::Kind::kSymbol, id, 1})); }
+
   std::string AxesText(const MeshAxes& axes) const {
     const std::string names = List(axes, [&](int axis) { return NameText(mesh_.axes[axis].name); });
     return axes.size() == 1 ? names : "(" + names + ")";
@@ -110,13 +135,19 @@ class FunctionPrinter {
 
   std::string DimText(const Dim& dim, const MeshAxes& split,
                       std::span<const std::string> axes = {}) const {
-    return (dim.name.empty() ? "" : NameText(dim.name) + "=") + Print(dim.extent, mesh_, axes) +
+    return (dim.name.empty() ? "" : NameText(dim.name) + "=") + IndexText(dim.extent, axes) +
            (split.empty() ? "" : "@" + AxesText(split));
   }
 
   std::string PartialText(const Sharding& sharding) const {
     if (sharding.partial.empty()) return "";
     return fmt::format(" partial {} over {}", Name(sharding.reducer), AxesText(sharding.partial));
+  }
+
+  std::string ShardingText(const Sharding& sharding) const {
+    return fmt::format("[{}]{}",
+                       List(sharding.dims, [&](const MeshAxes& axes) { return AxesText(axes); }),
+                       PartialText(sharding));
   }
 
   std::string TypeText(const TensorType& type, const Sharding* sharding) const {
@@ -164,9 +195,20 @@ class FunctionPrinter {
     if (!parts.empty()) Write(" loc({})", fmt::join(parts, " "));
   }
 
+  // `positions` is of a fusion.
+  void WriteBlock(const Block& block, const std::string& indent, std::string_view last_word,
+                  const Strings& positions = {}) {
+    Write(" {{\n");
+    for (size_t i = 0; i < block.ops.size(); ++i) {
+      WriteOp(block.ops[i], indent + "  ", i < positions.size() ? positions[i] : "");
+    }
+    Write("{0}  {1}{2}{3}\n{0}}}", indent, last_word, block.results.empty() ? "" : " ",
+          Uses(block.results));
+  }
+
   void WriteOp(const Op& op, const std::string& indent, std::string_view prefix) {
     Write("{}{}", indent, prefix);
-    if (op.regions.empty() && !op.results.empty()) Write("{} = ", Uses(op.results));
+    if (op.As<Fusion>() == nullptr && !op.results.empty()) Write("{} = ", Uses(op.results));
     std::visit([&](const auto& kind) { WriteKind(kind, op, indent); }, op.kind);
     WriteOrigin(op.origin, function_.location.file.get());
     Write("\n");
@@ -186,75 +228,24 @@ class FunctionPrinter {
     Write("]");
   }
 
-  std::string IndicesText(std::span<const Index> indices, const Strings& axes) const {
-    return List(indices, [&](const Index& index) { return Print(index, mesh_, axes); });
-  }
-
-  // `texts` has what to write for each earlier node.
-  std::string NodeText(const Node& node, const Op& op, const Strings& axes, const Strings& texts) {
-    if (const Scalar* value = node.As<Scalar>()) return ConstantText(*value, node.dtype);
-    if (const Index* index = node.As<Index>()) {
-      return fmt::format("index({}):{}", Print(*index, mesh_, axes), Name(node.dtype));
-    }
-    if (const Read* read = node.As<Read>()) {
-      return fmt::format("{}[{}]", Use(op.operands[read->operand]),
-                         IndicesText(read->indices, axes));
-    }
-    const Apply& apply = *node.As<Apply>();
-    if (apply.op == ScalarOp::kBitcast) {
-      return fmt::format("bitcast.{}({})", Name(node.dtype), texts[apply.args[0]]);
-    }
-    return fmt::format("{}({})",
-                       apply.op == ScalarOp::kCast ? Name(node.dtype) : Info(apply.op).name,
-                       List(apply.args, [&](NodeId arg) { return texts[arg]; }));
-  }
-
-  void WriteBody(const Body& body, const Op& op, const Strings& axes, const std::string& indent) {
-    std::vector<int> uses(body.nodes.size());
-    std::vector<bool> is_operand(body.nodes.size());
-    for (NodeId yield : body.yields) ++uses[yield];
-    for (const Node& node : body.nodes) {
-      const Apply* apply = node.As<Apply>();
-      if (apply == nullptr) continue;
-      for (NodeId arg : apply->args) {
-        ++uses[arg];
-        is_operand[arg] = true;
-      }
-    }
-    Strings texts;
-    Strings lines;
-    for (size_t id = 0; id < body.nodes.size(); ++id) {
-      std::string text = NodeText(body.nodes[id], op, axes, texts);
-      const bool is_shared = uses[id] > 1 && body.nodes[id].As<Scalar>() == nullptr;
-      if (uses[id] == 0 || is_shared || (is_operand[id] && text.size() > kMaxOperandLength)) {
-        lines.push_back(fmt::format("t{} = {}", lines.size(), text));
-        text = fmt::format("t{}", lines.size() - 1);
-      }
-      texts.push_back(std::move(text));
-    }
-    lines.push_back(List(body.yields, [&](NodeId yield) { return texts[yield]; }));
-    if (lines.size() == 1) return Write(" {{ {} }}", lines[0]);
-    Write(" {{\n");
-    for (const std::string& line : lines) Write("{}  {}\n", indent, line);
-    Write("{}}}", indent);
-  }
-
   void WriteKind(const Compute& compute, const Op& op, const std::string& indent) {
+    constexpr std::array kRoles = {"compute", "update", "check"};
     const Space& space = compute.space;
     const Strings axes = AxisNames(space);
-    Write("compute");
+    Write("{}", kRoles[static_cast<int>(compute.role)]);
     WriteAxes(space, 0, space.parallel, axes);
     if (compute.reducer) {
       Write(" {}", Name(*compute.reducer));
       WriteAxes(space, space.parallel, space.size(), axes);
     }
-    if (compute.allow_tf32) Write(" tf32");
+    if (compute.allow_tf32 && compute.role == Compute::Role::kDefine) Write(" tf32");
+    if (compute.role == Compute::Role::kCheck) Write(" {}", Quoted(compute.message));
     WriteResultTypes(op);
-    WriteBody(compute.body, op, axes, indent);
+    const auto operand_name = [&](int operand) { return Use(op.operands[operand]); };
+    Write(" {}", BodyText(compute.body, {mesh_, axes, symbols_}, operand_name, indent));
+    if (compute.reducer != Reducer::kCustom) return;
+    Write(" {}", CombinerText(compute.combiner, indent));
   }
-
-  template <typename Kind>
-  void WriteKind(const Kind&, const Op&, const std::string&) {}
 
   void WriteKind(const Reshape& /*unused*/, const Op& op, const std::string& /*indent*/) {
     Write("reshape {}", Uses(op.operands));
@@ -267,9 +258,78 @@ class FunctionPrinter {
   }
 
   void WriteKind(const Reshard& reshard, const Op& op, const std::string& /*indent*/) {
-    Write("reshard {} to [{}]{}", Uses(op.operands),
-          List(reshard.sharding.dims, [&](const MeshAxes& axes) { return AxesText(axes); }),
-          PartialText(reshard.sharding));
+    Write("reshard {} to {}", Uses(op.operands), ShardingText(reshard.sharding));
+    WriteResultTypes(op);
+  }
+
+  void WriteKind(const Scatter& scatter, const Op& op, const std::string& /*indent*/) {
+    Write("scatter ");
+    if (scatter.reducer) Write("{} ", Name(*scatter.reducer));
+    Write("{} along {}", Uses(op.operands), scatter.axis);
+    WriteResultTypes(op);
+  }
+
+  void WriteKind(const Scan& scan, const Op& op, const std::string& indent) {
+    Write("scan {} {} along {}", Name(scan.reducer), Uses(op.operands), scan.axis);
+    WriteResultTypes(op);
+    if (scan.reducer == Reducer::kCustom) Write(" {}", CombinerText(scan.combiner, indent));
+  }
+
+  void WriteKind(const Sort& sort, const Op& op, const std::string& /*indent*/) {
+    Write("sort {} along {}{}", Uses(op.operands), sort.axis, sort.descending ? " descending" : "");
+    WriteResultTypes(op);
+  }
+
+  void WriteKind(const Fft& fft, const Op& op, const std::string& /*indent*/) {
+    Write("fft {} {} rank {}", Name(fft.kind), Uses(op.operands), fft.rank);
+    WriteResultTypes(op);
+  }
+
+  void WriteKind(const Extern& call, const Op& op, const std::string& /*indent*/) {
+    Write("extern {}({}) from {}", NameText(call.name), Uses(op.operands),
+          Quoted(call.source != nullptr ? call.source->path : ""));
+    WriteResultTypes(op);
+  }
+
+  void WriteKind(const Define& define, const Op& op, const std::string& /*indent*/) {
+    Write("define {} = {}", SymbolText(define.symbol.id), Uses(op.operands));
+  }
+
+  void WriteKind(const Pick& pick, const Op& op, const std::string& /*indent*/) {
+    Write("pick({})[{}]", Uses(op.operands), IndexText(pick.position));
+    WriteResultTypes(op);
+  }
+
+  void WriteKind(const Loop& loop, const Op& op, const std::string& indent) {
+    const Block& region = op.regions[0];
+    if (loop.counter) {
+      Write("for {} < {}", SymbolText(loop.counter->id), IndexText(loop.trips));
+    } else {
+      Write("while");
+    }
+    Strings carried;
+    for (size_t i = 0; i < std::min(region.arguments.size(), op.results.size()); ++i) {
+      const std::string type = TypeOf(region.arguments[i]);
+      carried.push_back(Use(region.arguments[i]) +
+                        (type == TypeOf(op.results[i]) ? "" : ": " + type));
+      carried.back() += " = " + Use(op.operands[i]);
+    }
+    if (!carried.empty()) Write(" with ({})", fmt::join(carried, ", "));
+    WriteResultTypes(op);
+    WriteBlock(region, indent, "yield");
+  }
+
+  void WriteKind(const Branch& /*unused*/, const Op& op, const std::string& indent) {
+    Write("if {}", Use(op.operands[0]));
+    WriteResultTypes(op);
+    WriteBlock(op.regions[0], indent, "yield");
+    Write(" else");
+    WriteBlock(op.regions[1], indent, "yield");
+  }
+
+  void WriteKind(const Manual& manual, const Op& op, const std::string& /*indent*/) {
+    Write("{} {} over {} as {}", manual.enters ? "enter" : "leave", Uses(op.operands),
+          AxesText(manual.axes), ShardingText(manual.sharding));
     WriteResultTypes(op);
   }
 
@@ -286,7 +346,7 @@ class FunctionPrinter {
 
   void WriteKind(const Exchange& exchange, const Op& op, const std::string& /*indent*/) {
     const auto text_of = [&](const Interval& interval) {
-      return Print(interval.begin, mesh_) + " +: " + Print(interval.count, mesh_) +
+      return IndexText(interval.begin) + " +: " + IndexText(interval.count) +
              (interval.step == 1 ? "" : fmt::format(" step {}", interval.step));
     };
     Write("exchange {} over {} have [{}] need [{}]", Uses(op.operands), AxesText(exchange.group),
@@ -302,24 +362,23 @@ class FunctionPrinter {
   void WriteKind(const Fusion& fusion, const Op& op, const std::string& indent) {
     const Space& space = fusion.space;
     const Strings axes = AxisNames(space);
-    const Block& region = op.regions[0];
     Write("fusion {}({})", Name(fusion.skeleton), Uses(op.operands));
     if (space.size() > 0) WriteAxes(space, 0, space.parallel, axes);
     if (space.size() > space.parallel) {
       Write(" reduce");
       WriteAxes(space, space.parallel, space.size(), axes);
     }
-    Write(" {{\n");
-    for (size_t i = 0; i < region.ops.size(); ++i) {
-      const bool is_placed = i < fusion.positions.size();
-      WriteOp(region.ops[i], indent + "  ",
-              is_placed ? "at (" + IndicesText(fusion.positions[i], axes) + ") " : "");
+    Strings positions;
+    for (const std::vector<Index>& position : fusion.positions) {
+      positions.push_back(fmt::format(
+          "at ({}) ", List(position, [&](const Index& index) { return IndexText(index, axes); })));
     }
-    Write("{0}  yield {1}\n{0}}}", indent, Uses(region.results));
+    WriteBlock(op.regions[0], indent, "yield", positions);
   }
 
   const Module& module_;
   const Mesh& mesh_;
+  const Strings& symbols_;
   const Function& function_;
   ValueMap<std::string> names_;
   UniqueNames taken_;
@@ -337,9 +396,13 @@ std::string Print(const Module& module) {
                         }));
   }
   if (module.partitioned) text += "partitioned\n";
+  const Strings symbols = SymbolNames(module);
+  for (size_t id = 0; id < symbols.size(); ++id) {
+    text += fmt::format("symbol {} <= {}\n", symbols[id], module.symbols[id].bound - 1);
+  }
   for (const Function& function : module.functions) {
     if (!text.empty()) text += "\n";
-    FunctionPrinter(module, function, text).Run();
+    FunctionPrinter(module, symbols, function, text).Run();
   }
   return text;
 }

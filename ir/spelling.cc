@@ -17,18 +17,25 @@ bool IsCall(const Atom& atom) {
   return atom.kind == Atom::Kind::kMin || atom.kind == Atom::Kind::kMax;
 }
 
-std::string AtomText(const Atom& atom, const Mesh& mesh, std::span<const std::string> axes) {
-  if (atom.kind == Atom::Kind::kVar) {
-    const auto& [kind, id, bound, low] = atom.var;
-    if (kind == Var::Kind::kSymbol) return fmt::format("?{}", id);
-    if (kind == Var::Kind::kNode) return fmt::format("clamp(t{}, {}, {})", id, low, bound - 1);
-    return kind == Var::Kind::kAxis ? NameText(axes[id]) : "$" + NameText(mesh.axes[id].name);
+std::string VarText(const Var& var, const VarNames& names) {
+  const auto& [kind, id, bound, low] = var;
+  if (kind == Var::Kind::kAxis) return NameText(names.axes[id]);
+  if (kind == Var::Kind::kDevice) return "$" + NameText(names.mesh.axes[id].name);
+  if (kind == Var::Kind::kSymbol) {
+    return id < std::ssize(names.symbols) ? names.symbols[id] : fmt::format("?{}", id);
   }
+  return fmt::format("clamp({}, {}, {})",
+                     id < std::ssize(names.nodes) ? names.nodes[id] : fmt::format("t{}", id), low,
+                     bound - 1);
+}
+
+std::string AtomText(const Atom& atom, const VarNames& names) {
+  if (atom.kind == Atom::Kind::kVar) return VarText(atom.var, names);
   std::vector<std::string> args;
   for (const Index& arg : atom.args) {
     const Atom* inner = arg.AsAtom();
     const bool is_primary = arg.IsConstant() || arg.AsVar() || (inner != nullptr && IsCall(*inner));
-    const std::string text = Print(arg, mesh, axes);
+    const std::string text = Print(arg, names);
     args.push_back(IsCall(atom) || is_primary ? text : "(" + text + ")");
   }
   if (IsCall(atom)) {
@@ -74,7 +81,7 @@ std::string ConstantText(Scalar value, DType type) {
   return fmt::format("{}:{}", digits, Name(type));
 }
 
-std::string Print(const Index& index, const Mesh& mesh, std::span<const std::string> axis_names) {
+std::string Print(const Index& index, const VarNames& names) {
   std::string text;
   const auto append = [&](int64_t sign, const std::string& size) {
     if (!text.empty()) text += sign < 0 ? " - " : " + ";
@@ -85,7 +92,7 @@ std::string Print(const Index& index, const Mesh& mesh, std::span<const std::str
   const bool leads = index.IsConstant() || (constant > 0 && index.terms()[0].coefficient < 0);
   if (leads) text = fmt::to_string(constant);
   for (const auto& [coefficient, atom] : index.terms()) {
-    std::string factor = AtomText(*atom, mesh, axis_names);
+    std::string factor = AtomText(*atom, names);
     const bool divides = atom->kind == Atom::Kind::kFloorDiv || atom->kind == Atom::Kind::kMod;
     const bool is_scaled = std::abs(coefficient) != 1;
     if (divides && (is_scaled || (text.empty() && coefficient < 0)))

@@ -44,6 +44,14 @@ class BodyReader {
   BodyReader(const PartReader& parts, const ir::Space& space, OperandFinder find_operand)
       : parts_(parts), space_(space), find_operand_(find_operand) {}
 
+  // A name for an operand that is read with no subscripts.
+  void AddParameter(Place place, DType type) {
+    const ir::Node read{type, ir::Read{static_cast<int>(parameters_.size())}};
+    if (!parameters_.emplace(parts_.Text(place), read).second) {
+      parts_.Fail(place, fmt::format("'{}' is already defined", parts_.Text(place)));
+    }
+  }
+
   ir::Body Run(Tir::BodyContext* tree) && {
     for (Tir::LocalContext* local : tree->local()) {
       const std::string name = parts_.Text(local);
@@ -57,24 +65,31 @@ class BodyReader {
 
  private:
   ir::NodeId Scalar(Tir::ScalarContext* tree) {
-    if (dynamic_cast<Tir::ReferenceContext*>(tree) == nullptr) {
-      body_.nodes.push_back(Node(tree));
-      return static_cast<ir::NodeId>(body_.nodes.size() - 1);
-    }
-    const auto found = locals_.find(parts_.Text(tree));
-    if (found == locals_.end()) {
-      parts_.Fail(tree, fmt::format("'{}' is not defined", parts_.Text(tree)));
-    }
-    return found->second;
+    if (dynamic_cast<Tir::ReferenceContext*>(tree) == nullptr) return Add(Node(tree));
+    const std::string name = parts_.Text(tree);
+    if (const auto found = locals_.find(name); found != locals_.end()) return found->second;
+    if (!parameters_.contains(name)) parts_.Fail(tree, fmt::format("'{}' is not defined", name));
+    return locals_[name] = Add(parameters_.at(name));
+  }
+
+  ir::NodeId Add(ir::Node node) {
+    body_.nodes.push_back(std::move(node));
+    return static_cast<ir::NodeId>(body_.nodes.size() - 1);
   }
 
   ir::Node Node(Tir::ScalarContext* tree) {
-    if (auto* read = dynamic_cast<Tir::ReadContext*>(tree)) {
-      const auto [operand, type] = find_operand_(read);
-      return {type, ir::Read{operand, parts_.Indices(read->indices(), space_)}};
+    const IndexScope scope{&space_, &locals_};
+    if (auto* element = dynamic_cast<Tir::ReadContext*>(tree)) {
+      const auto [operand, type] = find_operand_(element);
+      ir::Read read{operand, parts_.Indices(element->indices(), scope)};
+      for (Tir::GuardContext* guard : element->guard()) {
+        const ir::Index left = parts_.Index(guard->index(0), scope);
+        read.guards.push_back(left - parts_.Index(guard->index(1), scope));
+      }
+      return {type, std::move(read)};
     }
     if (auto* position = dynamic_cast<Tir::PositionContext*>(tree)) {
-      return {parts_.DType(position->ID()), parts_.Index(position->index(), space_)};
+      return {parts_.DType(position->ID()), parts_.Index(position->index(), scope)};
     }
     if (auto* constant = dynamic_cast<Tir::ConstantContext*>(tree)) {
       const DType type = parts_.DType(constant->ID());
@@ -107,14 +122,52 @@ class BodyReader {
   const ir::Space& space_;
   OperandFinder find_operand_;
   absl::flat_hash_map<std::string, ir::NodeId> locals_;
+  absl::flat_hash_map<std::string, ir::Node> parameters_;
   ir::Body body_;
 };
+
+// Nothing, unless the node is a constant or `complex` of two.
+std::optional<ir::Scalar> ConstantAt(const ir::Body& body, ir::NodeId id) {
+  if (const auto* value = body.nodes[id].As<ir::Scalar>()) return *value;
+  const ir::Apply* pair = body.nodes[id].AsApply(ir::ScalarOp::kComplex);
+  if (pair == nullptr || pair->args.size() != 2) return std::nullopt;
+  const auto* real = body.nodes[pair->args[0]].As<ir::Scalar>();
+  const auto* imag = body.nodes[pair->args[1]].As<ir::Scalar>();
+  if (real == nullptr || imag == nullptr) return std::nullopt;
+  return ir::Scalar::Complex(real->as_float(), imag->as_float());
+}
 
 }  // namespace
 
 ir::Body ReadBody(const PartReader& parts, Tir::BodyContext* tree, const ir::Space& space,
                   OperandFinder find_operand) {
   return BodyReader(parts, space, find_operand).Run(tree);
+}
+
+ir::Combiner ReadCombiner(const PartReader& parts, Tir::CombinerContext* tree,
+                          std::span<const DType> types) {
+  const std::vector<antlr4::tree::TerminalNode*> names = tree->ID();
+  if (names.size() != 2 * types.size()) {
+    parts.Fail(tree, fmt::format("the number of the combiner's parameters is {}, not {}",
+                                 names.size(), 2 * types.size()));
+  }
+  const auto refuse = [&](Place place) -> std::pair<int, DType> {
+    parts.Fail(place, "a combiner reads no tensors");
+  };
+  const ir::Space none;
+  BodyReader reader(parts, none, refuse);
+  for (size_t i = 0; i < names.size(); ++i) reader.AddParameter(names[i], types[i % types.size()]);
+  ir::Combiner combiner{std::move(reader).Run(tree->combines)};
+  if (tree->identity == nullptr) return combiner;
+  const ir::Body identity = ReadBody(parts, tree->identity, none, refuse);
+  for (size_t i = 0; i < identity.yields.size(); ++i) {
+    const std::optional<ir::Scalar> value = ConstantAt(identity, identity.yields[i]);
+    if (!value || i >= types.size() || identity.nodes[identity.yields[i]].dtype != types[i]) {
+      parts.Fail(tree->identity->scalar(i), "this is no constant of the tuple's type");
+    }
+    combiner.identity.push_back(*value);
+  }
+  return combiner;
 }
 
 }  // namespace tdsl::frontend::ir_reader

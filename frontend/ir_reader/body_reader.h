@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
@@ -15,5 +16,9 @@ using OperandFinder = absl::FunctionRef<std::pair<int, ir::DType>(Place)>;
 // The body as it is written: nothing is folded, so that the passes that fold can be tested.
 ir::Body ReadBody(const PartReader& parts, Tir::BodyContext* tree, const ir::Space& space,
                   OperandFinder find_operand);
+
+// `types` has the type of each part of the tuple.
+ir::Combiner ReadCombiner(const PartReader& parts, Tir::CombinerContext* tree,
+                          std::span<const ir::DType> types);
 
 }  // namespace tdsl::frontend::ir_reader

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "fmt/format.h"
@@ -51,45 +52,76 @@ int64_t PartReader::Integer(Place place, int64_t limit) const {
   return value;
 }
 
-ir::Index PartReader::Index(Tir::IndexContext* tree, const ir::Space& space) const {
+void PartReader::Declare(Tir::SymbolContext* tree, ir::Module& module) {
+  const std::string text = tree->SYMBOL()->getText();
+  const int64_t most = Integer(tree->INTEGER());
+  const ir::Var symbol =
+      module.AddSymbol({absl::ascii_isdigit(text[1]) ? "" : Text(tree->SYMBOL(), 1),
+                        tree->MINUS() != nullptr ? 0 : most + 1});
+  if (!symbols_.emplace(text, symbol).second) Fail(tree->SYMBOL(), text + " is already declared");
+}
+
+ir::Var PartReader::Symbol(Place place) const {
+  const auto found = symbols_.find(place.token->getText());
+  if (found == symbols_.end()) Fail(place, place.token->getText() + " is not declared");
+  return found->second;
+}
+
+ir::Index PartReader::Index(Tir::IndexContext* tree, IndexScope scope) const {
   const std::vector<Tir::ProductContext*> terms = tree->product();
-  ir::Index sum = Product(terms[0], space);
+  ir::Index sum = Product(terms[0], scope);
   for (size_t i = 1; i < terms.size(); ++i) {
-    sum = Operate(tree->operators[i - 1], sum, Product(terms[i], space));
+    sum = Operate(tree->operators[i - 1], sum, Product(terms[i], scope));
   }
   return sum;
 }
 
-ir::Index PartReader::Product(Tir::ProductContext* tree, const ir::Space& space) const {
+ir::Index PartReader::Product(Tir::ProductContext* tree, IndexScope scope) const {
   const std::vector<Tir::FactorContext*> factors = tree->factor();
-  ir::Index product = Factor(factors[0], space);
+  ir::Index product = Factor(factors[0], scope);
   for (size_t i = 1; i < factors.size(); ++i) {
-    product = Operate(tree->operators[i - 1], product, Factor(factors[i], space));
+    product = Operate(tree->operators[i - 1], product, Factor(factors[i], scope));
   }
   return product;
 }
 
-ir::Index PartReader::Factor(Tir::FactorContext* tree, const ir::Space& space) const {
+ir::Index PartReader::Factor(Tir::FactorContext* tree, IndexScope scope) const {
   if (auto* coordinate = dynamic_cast<Tir::CoordinateContext*>(tree)) {
     const int axis = MeshAxis(coordinate->name());
     return ir::Index(ir::Var{ir::Var::Kind::kDevice, axis, mesh_.axes[axis].size});
   }
   if (auto* variable = dynamic_cast<Tir::VariableContext*>(tree)) {
     const std::string name = Text(variable);
-    for (int axis = 0; axis < space.size(); ++axis) {
-      if (space.axes[axis].name == name) return space.var(axis);
+    for (int axis = 0; scope.space != nullptr && axis < scope.space->size(); ++axis) {
+      if (scope.space->axes[axis].name == name) return scope.space->var(axis);
     }
     Fail(tree, fmt::format("no axis is called '{}' here", name));
   }
+  if (dynamic_cast<Tir::UnknownContext*>(tree) != nullptr) return ir::Index(Symbol(tree));
+  if (auto* clamped = dynamic_cast<Tir::ClampedContext*>(tree)) return Clamped(clamped, scope);
   if (auto* extreme = dynamic_cast<Tir::ExtremeContext*>(tree)) {
-    const ir::Index first = Index(extreme->index(0), space);
-    return Operate(extreme, first, Index(extreme->index(1), space));
+    const ir::Index first = Index(extreme->index(0), scope);
+    return Operate(extreme, first, Index(extreme->index(1), scope));
   }
   if (auto* negation = dynamic_cast<Tir::NegationContext*>(tree)) {
-    return -Factor(negation->factor(), space);
+    return -Factor(negation->factor(), scope);
   }
-  if (auto* group = dynamic_cast<Tir::GroupContext*>(tree)) return Index(group->index(), space);
+  if (auto* group = dynamic_cast<Tir::GroupContext*>(tree)) return Index(group->index(), scope);
   return Integer(tree);
+}
+
+ir::Index PartReader::Clamped(Tir::ClampedContext* tree, IndexScope scope) const {
+  const std::string name = Text(tree->ID());
+  if (scope.locals == nullptr || !scope.locals->contains(name)) {
+    Fail(tree->ID(), fmt::format("'{}' is not defined", name));
+  }
+  const ir::Index low = Index(tree->index(0));
+  const ir::Index high = Index(tree->index(1));
+  if (!low.IsConstant() || !high.IsConstant() || low.constant() > high.constant()) {
+    Fail(tree, "the ends of a clamp are two numbers, the lower one first");
+  }
+  return ir::Index(
+      ir::Var{ir::Var::Kind::kNode, scope.locals->at(name), high.constant() + 1, low.constant()});
 }
 
 ir::Index PartReader::Operate(Place sign, const ir::Index& a, const ir::Index& b) const {
@@ -106,10 +138,9 @@ ir::Index PartReader::Operate(Place sign, const ir::Index& a, const ir::Index& b
   return text == "%" ? Mod(a, b) : FloorDiv(a, b);
 }
 
-std::vector<ir::Index> PartReader::Indices(Tir::IndicesContext* tree,
-                                           const ir::Space& space) const {
+std::vector<ir::Index> PartReader::Indices(Tir::IndicesContext* tree, IndexScope scope) const {
   std::vector<ir::Index> indices;
-  for (Tir::IndexContext* index : tree->index()) indices.push_back(Index(index, space));
+  for (Tir::IndexContext* index : tree->index()) indices.push_back(Index(index, scope));
   return indices;
 }
 
@@ -123,8 +154,8 @@ ir::Box PartReader::Box(Tir::BoxContext* tree) const {
   return box;
 }
 
-ir::Dim PartReader::Dim(Tir::DimContext* tree, const ir::Space& space) const {
-  return {Index(tree->index(), space), tree->name() != nullptr ? Text(tree->name()) : ""};
+ir::Dim PartReader::Dim(Tir::DimContext* tree, IndexScope scope) const {
+  return {Index(tree->index(), scope), tree->name() != nullptr ? Text(tree->name()) : ""};
 }
 
 ir::Space PartReader::Space(Tir::AxesContext* parallel, Tir::AxesContext* reduced) const {
@@ -137,7 +168,7 @@ ir::Space PartReader::Space(Tir::AxesContext* parallel, Tir::AxesContext* reduce
         Fail(axis, fmt::format("two axes are called '{}'", name));
       }
       space.axes.push_back(
-          {Dim(axis->dim(), space), std::move(name), MeshAxes(axis->dim()->meshAxes())});
+          {Dim(axis->dim(), {&space}), std::move(name), MeshAxes(axis->dim()->meshAxes())});
       CheckLength(list, space.axes.size());
     }
     if (list == parallel) space.parallel = space.size();

@@ -28,6 +28,12 @@ struct Place {
   const antlr4::Token* token;
 };
 
+// What the variables of an index may be, besides device coordinates and symbols.
+struct IndexScope {
+  const ir::Space* space = nullptr;
+  const absl::flat_hash_map<std::string, ir::NodeId>* locals = nullptr;
+};
+
 // Reads the parts that ops are made of. The first error ends reading: it is thrown, as an
 // ir::Diagnostic, to ReadIr.
 class PartReader {
@@ -54,8 +60,12 @@ class PartReader {
   ir::DType DType(Place place) const { return Word(place, "type", ir::DTypeNamed); }
   ir::Reducer Reducer(Place place) const { return Word(place, "reducer", ir::ReducerNamed); }
 
-  ir::Index Index(Tir::IndexContext* tree, const ir::Space& space = {}) const;
-  std::vector<ir::Index> Indices(Tir::IndicesContext* tree, const ir::Space& space) const;
+  // Adds the symbol to `module`.
+  void Declare(Tir::SymbolContext* tree, ir::Module& module);
+  ir::Var Symbol(Place place) const;
+
+  ir::Index Index(Tir::IndexContext* tree, IndexScope scope = {}) const;
+  std::vector<ir::Index> Indices(Tir::IndicesContext* tree, IndexScope scope) const;
   ir::Box Box(Tir::BoxContext* tree) const;
   // Either list may be null.
   ir::Space Space(Tir::AxesContext* parallel, Tir::AxesContext* reduced) const;
@@ -73,14 +83,16 @@ class PartReader {
   static constexpr int64_t kMaxInteger = int64_t{1} << 61;  // Where an Index saturates.
 
   int MeshAxis(Tir::NameContext* name) const;
-  ir::Dim Dim(Tir::DimContext* tree, const ir::Space& space) const;
-  ir::Index Product(Tir::ProductContext* tree, const ir::Space& space) const;
-  ir::Index Factor(Tir::FactorContext* tree, const ir::Space& space) const;
+  ir::Dim Dim(Tir::DimContext* tree, IndexScope scope) const;
+  ir::Index Product(Tir::ProductContext* tree, IndexScope scope) const;
+  ir::Index Factor(Tir::FactorContext* tree, IndexScope scope) const;
+  ir::Index Clamped(Tir::ClampedContext* tree, IndexScope scope) const;
   ir::Index Operate(Place sign, const ir::Index& a, const ir::Index& b) const;
 
   SourceFilePtr file_;
   const ir::Mesh& mesh_;
   absl::flat_hash_map<std::pair<std::string, bool>, SourceFilePtr> origins_;
+  absl::flat_hash_map<std::string, ir::Var> symbols_;
 };
 
 }  // namespace tdsl::frontend::ir_reader

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "fmt/format.h"
@@ -11,6 +12,7 @@
 #include "frontend/ir_reader/part_reader.h"
 #include "grammar/TirLexer.h"
 #include "ir/box.h"
+#include "ir/regions.h"
 #include "ir/verifier.h"
 
 namespace tdsl::frontend {
@@ -19,6 +21,7 @@ namespace {
 
 using Values = std::vector<ir::Value>;
 using ResultTypes = absl::flat_hash_map<std::string, Values>;  // By function.
+using OpTrees = std::vector<Tir::OpContext*>;  // Each op before those in its regions.
 
 template <typename Enum, Enum kLast>
 std::optional<Enum> EnumNamed(std::string_view name) {
@@ -31,17 +34,17 @@ std::optional<Enum> EnumNamed(std::string_view name) {
 // Reads one function. It checks only what it must to build one; the verifier checks the rest.
 class FunctionReader {
  public:
-  FunctionReader(PartReader& parts, const ir::Module& module, const ResultTypes& callees)
-      : parts_(parts), module_(module), callees_(callees) {}
+  FunctionReader(PartReader& parts, const ir::Module& module, const ResultTypes& callees,
+                 OpTrees& trees)
+      : parts_(parts), module_(module), callees_(callees), trees_(trees) {}
 
   ir::Function Run(Tir::FunctionContext* tree) && {
     function_.name = parts_.Text(tree->name());
     function_.exported = tree->EXPORT() != nullptr;
     function_.location = parts_.Origin(tree->origin(), nullptr).location;
+    for (auto* size : tree->SYMBOL()) function_.sizes.push_back(parts_.Symbol(size).id);
     for (Tir::ParameterContext* parameter : tree->parameter()) Parameter(parameter);
-    for (Tir::OutputContext* output : tree->output()) {
-      function_.outputs.push_back(Port(parts_.Text(output), parts_.Type(output->type())));
-    }
+    for (Tir::OutputContext* output : tree->output()) Output(output);
     for (Tir::OpContext* op : tree->op()) function_.body.ops.push_back(Op(op));
     function_.body.results = Uses(tree->values());
     return std::move(function_);
@@ -67,6 +70,14 @@ class FunctionReader {
     function_.parameters.push_back(Define(tree->VALUE(), std::move(value)));
   }
 
+  void Output(Tir::OutputContext* tree) {
+    ir::Port& port =
+        function_.outputs.emplace_back(Port(parts_.Text(tree->name()), parts_.Type(tree->type())));
+    if (tree->INOUT() == nullptr) return;
+    const auto is_named = [&](const ir::Port& input) { return input.name == port.name; };
+    port.updates = absl::c_find_if(function_.inputs, is_named) - function_.inputs.begin();
+  }
+
   ir::ValueId Define(Place place, ir::Value value) {
     const std::string text = place.token->getText();
     if (!absl::ascii_isdigit(text[1])) value.name = parts_.Text(place, 1);
@@ -89,6 +100,7 @@ class FunctionReader {
   }
 
   ir::Op Op(Tir::OpContext* tree) {
+    trees_.push_back(tree);
     ir::Op op;
     op.origin = parts_.Origin(tree->origin(), function_.location.file);
     if (tree->fusion() != nullptr) {
@@ -98,19 +110,43 @@ class FunctionReader {
     const auto read = [&](auto* kind) {
       if (kind == nullptr) return;
       Values results = Read(kind, op);
-      if (kind->resultTypes() != nullptr) {
-        results.clear();
-        for (auto* type : kind->resultTypes()->type()) results.push_back(parts_.Type(type));
-      }
+      if (kind->resultTypes() != nullptr) results = Types(kind->resultTypes());
       DefineResults(tree, std::move(results), op);
     };
     read(tree->compute());
     read(tree->reshape());
     read(tree->call());
     read(tree->reshard());
+    read(tree->scatter());
+    read(tree->scan());
+    read(tree->sort());
+    read(tree->fft());
+    read(tree->external());
+    read(tree->pick());
+    read(tree->loop());
+    read(tree->branch());
+    read(tree->manual());
     read(tree->collective());
     read(tree->exchange());
+    if (Tir::DefineContext* define = tree->define()) {
+      op.kind = ir::Define{parts_.Symbol(define->SYMBOL())};
+      Operand(define->VALUE(), op);
+      DefineResults(tree, {}, op);
+    }
+    if (IsControl(op)) UpdateCaptures(op);
     return op;
+  }
+
+  Values Types(Tir::ResultTypesContext* tree) const {
+    Values values;
+    for (Tir::TypeContext* type : tree->type()) values.push_back(parts_.Type(type));
+    return values;
+  }
+
+  Values TypesOf(std::span<const ir::ValueId> ids) const {
+    Values values;
+    for (ir::ValueId id : ids) values.push_back({function_.type(id)});
+    return values;
   }
 
   void DefineResults(Tir::OpContext* tree, Values results, ir::Op& op) {
@@ -143,7 +179,113 @@ class FunctionReader {
     for (ir::NodeId yield : compute.body.yields) {
       results.push_back({{compute.body.nodes[yield].dtype, compute.space.ParallelShape()}});
     }
+    compute.combiner = Combiner(tree->combiner(), compute.reducer, results);
+    if (tree->STRING() != nullptr) {
+      compute.role = ir::Compute::Role::kCheck;
+      compute.message = parts_.Text(tree->STRING());
+      results.resize(1);
+    } else if (tree->UPDATE() != nullptr) {
+      compute.role = ir::Compute::Role::kUpdate;
+      const auto* target = compute.body.nodes[compute.body.yields.back()].As<ir::Read>();
+      results.resize(1);
+      if (target != nullptr) results[0].type = function_.type(op.operands[target->operand]);
+    }
     return results;
+  }
+
+  // `tree` may be null.
+  ir::Combiner Combiner(Tir::CombinerContext* tree, std::optional<ir::Reducer> reducer,
+                        const Values& tuple) const {
+    if (tree == nullptr) return {};
+    if (reducer != ir::Reducer::kCustom) parts_.Fail(tree, "only `custom` has a combiner");
+    std::vector<ir::DType> types;
+    for (const ir::Value& part : tuple) types.push_back(part.type.dtype);
+    return ReadCombiner(parts_, tree, types);
+  }
+
+  Values Read(Tir::ScatterContext* tree, ir::Op& op) const {
+    ir::Scatter& scatter = op.kind.emplace<ir::Scatter>(Small(tree->INTEGER()));
+    if (tree->ID() != nullptr) scatter.reducer = parts_.Reducer(tree->ID());
+    op.operands = Uses(tree->values());
+    return {{function_.type(op.operands[0])}};
+  }
+
+  Values Read(Tir::ScanContext* tree, ir::Op& op) const {
+    ir::Scan& scan = op.kind.emplace<ir::Scan>(Small(tree->INTEGER()), parts_.Reducer(tree->ID()));
+    op.operands = Uses(tree->values());
+    Values results = TypesOf(op.operands);
+    scan.combiner = Combiner(tree->combiner(), scan.reducer, results);
+    return results;
+  }
+
+  Values Read(Tir::SortContext* tree, ir::Op& op) const {
+    op.kind = ir::Sort{Small(tree->INTEGER()), tree->DESCENDING() != nullptr};
+    const ir::TensorType& type = Operand(tree->VALUE(), op);
+    return {{type}, {{ir::DType::kI64, type.shape}}};
+  }
+
+  Values Read(Tir::FftContext* tree, ir::Op& op) const {
+    using Kind = ir::Fft::Kind;
+    op.kind = ir::Fft{parts_.Word(tree->ID(), "transform", EnumNamed<Kind, Kind::kInverseReal>),
+                      Small(tree->INTEGER())};
+    return {{Operand(tree->VALUE(), op)}};
+  }
+
+  Values Read(Tir::ExternalContext* tree, ir::Op& op) const {
+    op.kind = ir::Extern{parts_.Text(tree->name()),
+                         std::make_shared<ir::SourceFile>(parts_.Text(tree->STRING()))};
+    op.operands = Uses(tree->values());
+    return {};
+  }
+
+  Values Read(Tir::PickContext* tree, ir::Op& op) const {
+    op.kind = ir::Pick{parts_.Index(tree->index())};
+    op.operands = Uses(tree->values());
+    return {{function_.type(op.operands[0])}};
+  }
+
+  Values Read(Tir::LoopContext* tree, ir::Op& op) {
+    ir::Loop& loop = op.kind.emplace<ir::Loop>();
+    if (tree->SYMBOL() != nullptr)
+      loop = {parts_.Symbol(tree->SYMBOL()), parts_.Index(tree->index())};
+    const std::vector<Tir::CarriedContext*> carried = tree->carried();
+    for (Tir::CarriedContext* value : carried) Operand(value->VALUE(1), op);
+    Values results =
+        tree->resultTypes() != nullptr ? Types(tree->resultTypes()) : TypesOf(op.operands);
+    if (results.size() != carried.size()) {
+      parts_.Fail(tree,
+                  fmt::format("the number of types is {}, not {}", results.size(), carried.size()));
+    }
+    std::vector<ir::ValueId> arguments;
+    for (size_t i = 0; i < carried.size(); ++i) {
+      Tir::TypeContext* own = carried[i]->type();
+      arguments.push_back(Define(carried[i], own != nullptr ? parts_.Type(own) : results[i]));
+    }
+    op.regions.emplace_back(Region(tree->region())).arguments = std::move(arguments);
+    return results;
+  }
+
+  Values Read(Tir::BranchContext* tree, ir::Op& op) {
+    op.kind = ir::Branch{};
+    Operand(tree->VALUE(), op);
+    for (Tir::RegionContext* region : tree->region()) op.regions.push_back(Region(region));
+    return TypesOf(op.regions[0].results);
+  }
+
+  ir::Block Region(Tir::RegionContext* tree) {
+    ir::Block block;
+    for (Tir::OpContext* op : tree->op()) block.ops.push_back(Op(op));
+    block.results = Uses(tree->values());
+    return block;
+  }
+
+  Values Read(Tir::ManualContext* tree, ir::Op& op) const {
+    const ir::Manual& manual =
+        op.kind.emplace<ir::Manual>(tree->ENTER() != nullptr, parts_.MeshAxes(tree->group),
+                                    parts_.Sharding(tree->dims, nullptr));
+    const ir::TensorType& type = Operand(tree->VALUE(), op);
+    const bool is_cut = manual.enters && manual.sharding.dims.size() == type.shape.size();
+    return {{is_cut ? ShardType(type, manual.sharding, module_.mesh) : type}};
   }
 
   Values Read(Tir::ReshapeContext* tree, ir::Op& op) const {
@@ -204,7 +346,7 @@ class FunctionReader {
     ir::Block& region = op.regions.emplace_back();
     for (Tir::MemberContext* member : tree->member()) {
       if (member->AT() != nullptr) {
-        fusion.positions.push_back(parts_.Indices(member->indices(), fusion.space));
+        fusion.positions.push_back(parts_.Indices(member->indices(), {&fusion.space}));
       }
       region.ops.push_back(Op(member->op()));
     }
@@ -216,6 +358,8 @@ class FunctionReader {
     return function_.type(op.operands.emplace_back(Use(place)));
   }
 
+  int Small(Place place) const { return static_cast<int>(parts_.Integer(place, 64)); }
+
   std::string Reason(Tir::ReasonContext* tree) const {
     return tree != nullptr ? parts_.Text(tree->STRING()) : "";
   }
@@ -223,31 +367,36 @@ class FunctionReader {
   PartReader& parts_;
   const ir::Module& module_;
   const ResultTypes& callees_;
+  OpTrees& trees_;
   ir::Function function_;
   absl::flat_hash_map<std::string, ir::ValueId> ids_;
 };
 
-// The module has an op for each one in the tree, in the same order.
-Place PlaceOf(const ir::Violation& violation, const ir::Module& module, Tir::ModuleContext& tree) {
-  if (violation.function == nullptr) return &tree;
-  Tir::FunctionContext* function = tree.function(violation.function - module.functions.data());
-  const std::vector<Tir::OpContext*> trees = function->op();
-  for (size_t i = 0; i < trees.size(); ++i) {
-    const ir::Op& op = violation.function->body.ops[i];
-    if (&op == violation.op) return trees[i];
-    for (size_t j = 0; !op.regions.empty() && j < op.regions[0].ops.size(); ++j) {
-      if (&op.regions[0].ops[j] == violation.op) return trees[i]->fusion()->member(j)->op();
-    }
+void ListOps(const ir::Block& block, std::vector<const ir::Op*>& ops) {
+  for (const ir::Op& op : block.ops) {
+    ops.push_back(&op);
+    for (const ir::Block& region : op.regions) ListOps(region, ops);
   }
-  return function->name();
+}
+
+Place PlaceOf(const ir::Violation& violation, const ir::Module& module, Tir::ModuleContext& tree,
+              const OpTrees& trees) {
+  if (violation.function == nullptr) return &tree;
+  if (violation.op == nullptr) {
+    return tree.function(violation.function - module.functions.data())->name();
+  }
+  std::vector<const ir::Op*> ops;
+  for (const ir::Function& function : module.functions) ListOps(function.body, ops);
+  return trees[absl::c_find(ops, violation.op) - ops.begin()];
 }
 
 ir::Module ReadModule(const SourceFilePtr& file, Tir::ModuleContext& tree) {
   ir::Module module{.partitioned = tree.PARTITIONED() != nullptr};
   PartReader parts(file, module.mesh);
+  OpTrees trees;
   const auto verify = [&] {
     if (const std::optional<ir::Violation> violation = FindViolation(module)) {
-      parts.Fail(PlaceOf(*violation, module, tree), violation->message);
+      parts.Fail(PlaceOf(*violation, module, tree, trees), violation->message);
     }
   };
   if (tree.mesh() != nullptr) {
@@ -257,9 +406,10 @@ ir::Module ReadModule(const SourceFilePtr& file, Tir::ModuleContext& tree) {
     parts.CheckLength(tree.mesh(), module.mesh.axes.size());
     verify();  // Shard types can be worked out only on a valid mesh.
   }
+  for (Tir::SymbolContext* symbol : tree.symbol()) parts.Declare(symbol, module);
   ResultTypes callees;
   for (Tir::FunctionContext* source : tree.function()) {
-    ir::Function function = FunctionReader(parts, module, callees).Run(source);
+    ir::Function function = FunctionReader(parts, module, callees, trees).Run(source);
     Values results;
     for (ir::ValueId id : function.body.results) results.push_back({function.type(id)});
     callees.emplace(function.name, std::move(results));

@@ -7,7 +7,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "ir/scalar_eval.h"
-#include "test/ir/text.h"
+#include "test/ir/run.h"
 
 namespace tdsl::ir {
 namespace {
@@ -15,42 +15,9 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsNan;
-using Numbers = std::vector<double>;
 
 constexpr double kInf = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
-// Runs the last function. An input that is not given counts 0, 1, 2...
-absl::StatusOr<std::vector<Numbers>> TryToRun(const std::string& text,
-                                              const std::vector<Numbers>& given = {}) {
-  const Module module = ModuleFrom(text);
-  const Function& entry = module.functions.back();
-  std::vector<Tensor> inputs;
-  for (const Port& port : entry.inputs) {
-    const size_t which = inputs.size();
-    Tensor& input = inputs.emplace_back(port.type.dtype, Extents(port.type.shape));
-    for (int i = 0; i < input.size(); ++i) {
-      const double value = which < given.size() ? given[which].at(i) : i;
-      input.Set(i, Convert(Scalar::Float(value), DType::kF64, input.dtype()));
-    }
-  }
-  const absl::StatusOr<std::vector<Tensor>> outputs = Interpret(module, entry, std::move(inputs));
-  if (!outputs.ok()) return outputs.status();
-  std::vector<Numbers> results;
-  for (const Tensor& output : *outputs) {
-    Numbers& numbers = results.emplace_back();
-    for (int64_t i = 0; i < output.size(); ++i) {
-      numbers.push_back(Convert(output.Get(i), output.dtype(), DType::kF64).as_float());
-    }
-  }
-  return results;
-}
-
-std::vector<Numbers> Outputs(const std::string& text, const std::vector<Numbers>& given = {}) {
-  return TryToRun(text, given).value();
-}
-
-std::string Error(const std::string& text) { return TryToRun(text).status().ToString(); }
 
 TEST(Compute, ReadsAtAnyIndex) {
   EXPECT_THAT(Outputs(R"(
@@ -267,7 +234,9 @@ TEST(Errors, InputsMustMatchThePorts) {
   EXPECT_EQ(Interpret(module, entry, {}).status().message(),
             "the number of inputs of 'f' is 1, not 0");
   EXPECT_EQ(Interpret(module, entry, {Tensor(DType::kF32, {3})}).status().message(),
-            "'x' has type f32[2], not f32[3]");
+            "'x' has type f32[2], but its shape is [3]");
+  EXPECT_EQ(Interpret(module, entry, {Tensor(DType::kI32, {2})}).status().message(),
+            "'x' has type f32[2], not i32[2]");
 }
 
 TEST(Errors, MemoryAndCallDepthAreLimited) {

@@ -44,8 +44,8 @@ TEST(Verify, FindsBrokenDefinitions) {
   EXPECT_VIOLATION(op.results[0] = op.operands[0], "value 0 is defined twice");
   EXPECT_VIOLATION(op.results[0] = ValueId{-1}, "there is no value -1");
   EXPECT_VIOLATION(f.body.results[0] = f.AddValue({}), "in 'f': result 0 is not defined");
-  EXPECT_VIOLATION(op.regions.emplace_back(), "only a fusion has a region");
-  EXPECT_VIOLATION(op.kind = Fusion{}, "a fusion has one region");
+  EXPECT_VIOLATION(op.regions.emplace_back(), "the number of regions is 1, not 0");
+  EXPECT_VIOLATION(op.kind = Fusion{}, "the number of regions is 0, not 1");
   EXPECT_VIOLATION(op.kind = Call{"f"}, "no earlier function is called 'f'");
 }
 
