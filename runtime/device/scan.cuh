@@ -34,6 +34,7 @@ class ThreadTotals {
   __device__ T first(int count) const {
     const T* totals = shared<Storage>().totals + top_;
     T total = totals[(min(in_warp_, count) - 1) << log_across_];
+#pragma unroll 1
     for (int done = in_warp_; done < count; done += in_warp_) {
       total = Combine()(total, totals[(min(done + in_warp_, count) - 1) << log_across_]);
     }
@@ -120,65 +121,71 @@ __device__ Prefix<Combine, T> look_back(const ScanPlan& plan, Slot<T>* slots, in
 template <int Width>
 constexpr int kScanItems = ScanItems(Width);
 
-// A block's elements pass through shared memory, because neighbouring threads move neighbours in
-// memory but each thread scans neighbours along its line.
+// A block's elements, in shared memory: neighbouring threads move neighbours in global memory, but
+// each thread scans neighbours along its line. The loops are left rolled, because their addresses
+// would take so many registers that one block filled a multiprocessor.
 template <typename Source>
 class ScanTile {
  public:
   using T = typename Source::Total;
-  static constexpr int kItems = kScanItems<Source::kWidth>;
 
   __device__ ScanTile(const ScanPlan& plan, const Place& corner) : plan_(plan), corner_(corner) {}
 
-  __device__ __forceinline__ void load(const Source& source, T (&items)[kItems]) const {
+  __device__ int items() const { return 1 << plan_.log_items; }
+
+  // Past the end of the tensor it holds copies, which count in no total that is stored.
+  __device__ __forceinline__ void load(const Source& source) const {
+    constexpr int kInFlight = kItems < 8 ? kItems : 8;
+    const auto& [outer, length, inner] = plan_.lines;
+#pragma unroll 1
+    for (int first = 0; first < items(); first += kInFlight) {
+      T loaded[kInFlight];
 #pragma unroll
-    for (T& item : items) item = T{};
-    for_each_inside([&](int i, const Place& place) { items[i] = source.load(place); });
-    for_each_item([&](int i) { moved(i) = items[i]; });
+      for (int i = 0; i < kInFlight; ++i) {
+        const Place place = place_moved(min(first + i, items() - 1));
+        loaded[i] = source.load({min(place.outer, outer - 1), min(place.position, length - 1),
+                                 min(place.column, inner - 1)});
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) moved(first + i) = loaded[i];
+    }
     __syncthreads();
-    for_each_item([&](int i) { items[i] = scanned(i); });
   }
 
-  __device__ __forceinline__ void store(const Source& source, const T (&items)[kItems]) const {
-    for_each_item([&](int i) { scanned(i) = items[i]; });
+  __device__ __forceinline__ void store(const Source& source) const {
     __syncthreads();
-    for_each_inside([&](int i, const Place& place) { source.store(place, moved(i)); });
-  }
-
-  template <typename F>
-  __device__ __forceinline__ void for_each_item(F f) const {
-#pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      if (i < 1 << plan_.log_items) f(i);
+    const auto& [outer, length, inner] = plan_.lines;
+#pragma unroll 2
+    for (int i = 0; i < items(); ++i) {
+      const Place place = place_moved(i);
+      if (place.outer < outer && place.position < length && place.column < inner) {
+        source.store(place, moved(i));
+      }
     }
   }
 
+  // This thread's item along its line.
+  __device__ T& operator[](int i) const {
+    const int across = threadIdx.x & ((1 << plan_.log_across) - 1);
+    return at(((threadIdx.x - across) << plan_.log_items) + (i << plan_.log_across) + across);
+  }
+
  private:
+  static constexpr int kItems = kScanItems<Source::kWidth>;
+
   struct Storage {
     T elements[kItems * (kScanThreads + kScanThreads / 32)];
   };
 
   // The gaps spread a warp's accesses over the banks.
-  __device__ static T& at(int element) {
-    return shared<Storage>().elements[element + element / 32];
-  }
+  __device__ static T& at(unsigned i) { return shared<Storage>().elements[i + i / 32]; }
   __device__ static T& moved(int i) { return at(i * kScanThreads + threadIdx.x); }
-  __device__ T& scanned(int i) const {
-    const int across = threadIdx.x & ((1 << plan_.log_across) - 1);
-    return at(((threadIdx.x - across) << plan_.log_items) + (i << plan_.log_across) + across);
-  }
 
-  template <typename F>
-  __device__ __forceinline__ void for_each_inside(F f) const {
+  __device__ __forceinline__ Place place_moved(int i) const {
     const int log_length = plan_.log_down + plan_.log_items;
-    const int64_t column = corner_.column + (threadIdx.x & ((1 << plan_.log_across) - 1));
-    if (column >= plan_.lines.inner) return;
-    for_each_item([&](int i) {
-      const int row = static_cast<int>(i * kScanThreads + threadIdx.x) >> plan_.log_across;
-      const Place place = {corner_.outer + (row >> log_length),
-                           corner_.position + (row & ((1 << log_length) - 1)), column};
-      if (place.outer < plan_.lines.outer && place.position < plan_.lines.length) f(i, place);
-    });
+    const unsigned row = (i * kScanThreads + threadIdx.x) >> plan_.log_across;
+    return {corner_.outer + (row >> log_length), corner_.position + (row & ((1 << log_length) - 1)),
+            corner_.column + (threadIdx.x & ((1 << plan_.log_across) - 1))};
   }
 
   const ScanPlan& plan_;
@@ -198,7 +205,7 @@ __device__ inline unsigned take_ticket(unsigned* counter) {
 
 // A Source has a Total of kWidth, load(Place) and store(Place, Total).
 template <typename Combine, typename Source>
-__global__ void __launch_bounds__(kScanThreads)
+__global__ void __launch_bounds__(kScanThreads, Source::kWidth <= 16 ? 4 : 1)
     scan_lines(const Source source, const ScanPlan plan, uint64_t* board) {
   using T = typename Source::Total;
   const bool is_chained = plan.board_bytes > 0;
@@ -214,12 +221,10 @@ __global__ void __launch_bounds__(kScanThreads)
   for (const int64_t end = is_chained ? tile + 1 : plan.tiles; tile < end; ++tile) {
     const ScanTile<Source> elements(plan,
                                     {outer, tile << (plan.log_down + plan.log_items), column});
-    T items[ScanTile<Source>::kItems];
-    elements.load(source, items);
-    T mine = items[0];
-    elements.for_each_item([&](int i) {
-      if (i > 0) items[i] = mine = Combine()(mine, items[i]);
-    });
+    elements.load(source);
+    T mine = elements[0];
+#pragma unroll 4
+    for (int i = 1; i < elements.items(); ++i) elements[i] = mine = Combine()(mine, elements[i]);
 
     const ThreadTotals<Combine, T> totals(mine, plan.log_across, plan.log_down);
     const T tile_total = totals.first(1 << plan.log_down);
@@ -233,8 +238,9 @@ __global__ void __launch_bounds__(kScanThreads)
     if (!tiles_before.is_empty) before.prepend(tiles_before.total);
     tiles_before.append(tile_total);
 
-    elements.for_each_item([&](int i) { items[i] = before.then(items[i]); });
-    elements.store(source, items);
+#pragma unroll 4
+    for (int i = 0; i < elements.items(); ++i) elements[i] = before.then(elements[i]);
+    elements.store(source);
   }
 }
 
