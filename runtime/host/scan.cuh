@@ -20,14 +20,14 @@ void LaunchScan(Call& call, const Lines& lines, const Source& source, char* scra
 }
 
 // An operand, and where its running totals go.
-template <typename T>
+template <typename From, typename To>
 struct Scanned {
-  const T* from;
-  T* to;
+  const From* from;
+  To* to;
 };
 
-template <typename T>
-Scanned<T> Into(const T* from, T* to) {
+template <typename From, typename To>
+Scanned<From, To> Into(const From* from, To* to) {
   return {from, to};
 }
 
@@ -38,7 +38,7 @@ constexpr int WidthOf() {
   return static_cast<int>(widest * sizeof...(Ts));
 }
 
-template <typename T, typename Accumulator>
+template <typename Accumulator, typename From, typename To>
 struct OneTensor {
   using Total = Accumulator;
   static constexpr int kWidth = sizeof(Total);
@@ -47,11 +47,11 @@ struct OneTensor {
     return cast<Total>(tensor.from[offset_of(place, lines.length, lines.inner)]);
   }
   __device__ void store(const Place& place, Total total) const {
-    tensor.to[offset_of(place, lines.length, lines.inner)] = cast<T>(total);
+    tensor.to[offset_of(place, lines.length, lines.inner)] = cast<To>(total);
   }
 
   Lines lines;
-  Scanned<T> tensor;
+  Scanned<From, To> tensor;
 };
 
 template <typename... Ts>
@@ -79,20 +79,22 @@ struct SeveralTensors {
   }
 
   Lines lines;
-  Tuple<Scanned<Ts>...> tensors;
+  Tuple<Scanned<Ts, Ts>...> tensors;
 };
 
 // Inclusive totals along each line. A user's combiner names its Total; the built-in ones take
 // narrow floats as float. `scratch` has the plan's board_bytes.
-template <typename Combine, typename... Ts>
-void Scan(Call& call, const Lines& lines, char* scratch, Scanned<Ts>... tensors) {
+template <typename Combine, typename... From, typename... To>
+void Scan(Call& call, const Lines& lines, char* scratch, Scanned<From, To>... tensors) {
   const ScopedStep step(call, "scan");
-  if constexpr (sizeof...(Ts) > 1) {
-    LaunchScan<Combine>(call, lines, SeveralTensors<Ts...>{lines, {tensors...}}, scratch);
+  if constexpr (sizeof...(From) > 1) {
+    LaunchScan<Combine>(call, lines, SeveralTensors<From...>{lines, {tensors...}}, scratch);
   } else if constexpr (requires { typename Combine::Total; }) {
-    LaunchScan<Combine>(call, lines, OneTensor<Ts..., Ts...>{lines, tensors...}, scratch);
+    LaunchScan<Combine>(call, lines, OneTensor<From..., From..., To...>{lines, tensors...},
+                        scratch);
   } else {
-    LaunchScan<Combine>(call, lines, OneTensor<Ts..., Wide<Ts>...>{lines, tensors...}, scratch);
+    LaunchScan<Combine>(call, lines, OneTensor<Wide<From>..., From..., To...>{lines, tensors...},
+                        scratch);
   }
 }
 
