@@ -65,7 +65,7 @@ class Counter {
       CollectAxes(exchange->need, varying_);
     } else if (const auto* fusion = op.As<ir::Fusion>()) {
       if (fusion->skeleton != ir::Fusion::Skeleton::kMatmul) {
-        step.kernel = backend::BuildKernel(function_, op, mesh_);
+        step.kernel = backend::BuildKernel({mesh_, {}, function_, plan_}, op);
         ir::CollectMeshAxes(step.kernel->blocks, varying_);
       }
       prepared.accesses = AccessesOf(function_, op);

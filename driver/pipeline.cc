@@ -9,13 +9,14 @@
 #include "driver/error.h"
 #include "driver/io/files.h"
 #include "ir/printer.h"
+#include "ir/regions.h"
 #include "ir/verifier.h"
 #include "transforms/passes.h"
 
 namespace tdsl::driver {
 namespace {
 
-enum class Needs : uint8_t { kUnfused, kWhole, kPropagated, kPartitioned };
+enum class Needs : uint8_t { kUnfused, kWhole, kPropagated, kPartitioned, kFused };
 
 struct Pass {
   std::string_view name;
@@ -28,6 +29,8 @@ constexpr Pass kFold = {"fold", transforms::Fold, Needs::kUnfused};
 constexpr Pass kCse = {"cse", transforms::EliminateCommonOps, Needs::kUnfused};
 constexpr Pass kDce = {"dce", transforms::EliminateDeadCode, Needs::kUnfused};
 
+constexpr Pass kHoist = {"hoist", transforms::HoistInvariants, Needs::kUnfused};
+
 struct Step {
   Stage toward;
   Pass pass;
@@ -36,8 +39,11 @@ struct Step {
 constexpr Step kPipeline[] = {
     {Stage::kSimplified, kInline},
     {Stage::kSimplified, kFold},
-    {Stage::kSimplified, kCse},
+    {Stage::kSimplified, {"compose-updates", transforms::ComposeUpdates, Needs::kUnfused}},
+    {Stage::kSimplified, kFold},
     {Stage::kSimplified, kDce},
+    {Stage::kSimplified, kHoist},
+    {Stage::kSimplified, kCse},
     {Stage::kPropagated, {"propagate", transforms::Propagate, Needs::kWhole}},
     {Stage::kPartitioned, {"partition", transforms::Partition, Needs::kPropagated}},
     {Stage::kPartitioned, kFold},
@@ -46,19 +52,22 @@ constexpr Step kPipeline[] = {
     {Stage::kFused, {"fold-reshapes", transforms::FoldReshapes, Needs::kPartitioned}},
     {Stage::kFused, kDce},
     {Stage::kFused, {"lay-out-matmuls", transforms::LayOutMatmuls, Needs::kPartitioned}},
+    {Stage::kFused, kHoist},
     {Stage::kFused,
      {"contract-multiply-adds", transforms::ContractMultiplyAdds, Needs::kPartitioned}},
     {Stage::kFused, {"split-reductions", transforms::SplitReductions, Needs::kPartitioned}},
     {Stage::kFused, kDce},
     {Stage::kFused, {"fuse", transforms::Fuse, Needs::kPartitioned}},
+    {Stage::kFused, {"insert-copies", transforms::InsertCopies, Needs::kFused}},
 };
 
 template <typename Kind>
 bool Has(const ir::Module& module) {
-  return std::ranges::any_of(module.functions, [](const ir::Function& function) {
-    return std::ranges::any_of(function.body.ops,
-                               [](const ir::Op& op) { return op.As<Kind>() != nullptr; });
-  });
+  bool found = false;
+  for (const ir::Function& function : module.functions) {
+    ForEachOp(function.body, [&](const ir::Op& op) { found |= op.As<Kind>() != nullptr; });
+  }
+  return found;
 }
 
 bool IsPropagated(const ir::Function& function) {
@@ -75,6 +84,11 @@ Stage StageOf(const ir::Module& module) {
 
 std::optional<std::string_view> Obstacle(Needs needs, const ir::Module& module) {
   const Stage stage = StageOf(module);
+  if (needs == Needs::kFused) {
+    const bool is_ready =
+        stage == Stage::kFused || (module.partitioned && !Has<ir::Compute>(module));
+    return is_ready ? std::nullopt : std::optional("it is not fused; run 'fuse' first");
+  }
   if (stage == Stage::kFused) return "it is already fused";
   if (needs == Needs::kUnfused) return std::nullopt;
   if (Has<ir::Call>(module)) return "it has calls; run 'inline' first";

@@ -17,6 +17,7 @@ Span SpanOf(const Index& index, std::span<const Interval> axes);
 Span SpanOf(const Term& term, std::span<const Interval> axes) {
   const Atom& atom = *term.atom;
   const Index bare(Term{1, term.atom});
+  if (bare.Uses(Var::Kind::kNode)) return {atom.range.low, atom.range.high, 1};
   if (!bare.Uses(Var::Kind::kAxis)) return {bare, bare, 0};
   if (atom.kind == Atom::Kind::kVar) {
     const Interval& along = axes[atom.var.id];

@@ -8,6 +8,8 @@ namespace tdsl::transforms {
 // At any stage before Fuse.
 void Inline(ir::Module& module);
 void Fold(ir::Module& module);
+void ComposeUpdates(ir::Module& module);
+void HoistInvariants(ir::Module& module);
 void EliminateCommonOps(ir::Module& module);
 void EliminateDeadCode(ir::Module& module);
 
@@ -21,8 +23,9 @@ void LayOutMatmuls(ir::Module& module);
 void SplitReductions(ir::Module& module);
 void ContractMultiplyAdds(ir::Module& module);
 
-// Leaves only fusions, reshapes, collectives and exchanges, in the order in which they run. Through
-// reshapes, each result of a function then comes from an op, and no two from the same value.
+// Puts every compute in a fusion, and the ops in the order in which they run.
 void Fuse(ir::Module& module);
+// After Fuse. Leaves a module in which ir::ShareBuffers finds no conflict.
+void InsertCopies(ir::Module& module);
 
 }  // namespace tdsl::transforms

@@ -2,18 +2,38 @@
 
 #include <utility>
 
+#include "ir/regions.h"
+
 namespace tdsl::transforms {
 
 void Rewriter::Run(ir::Function& function, absl::FunctionRef<void(Rewriter&, ir::Op&)> visit) {
-  Rewriter rewriter(function);
-  std::vector<ir::Op> ops = std::exchange(function.body.ops, {});
-  function.body.ops.reserve(ops.size());
-  for (ir::Op& op : ops) {
-    rewriter.Update(op.operands);
-    rewriter.set_origin(op.origin);
-    visit(rewriter, op);
+  ir::Block body = std::exchange(function.body, {});
+  Rewriter(function).Rewrite(body, visit);
+  function.body = std::move(body);
+}
+
+void Rewriter::Rewrite(ir::Block& block, absl::FunctionRef<void(Rewriter&, ir::Op&)> visit) {
+  std::vector<ir::Op>& built = function().body.ops;
+  IndexNewOps();
+  outer_.push_back(std::exchange(built, {}));
+  indexed_ops_ = 0;
+  built.reserve(block.ops.size());
+  for (ir::Op& op : block.ops) {
+    Translate(op.operands);
+    if (IsControl(op)) {
+      for (ir::Block& region : op.regions) Rewrite(region, visit);
+      UpdateCaptures(op);
+    }
+    set_origin(op.origin);
+    visit(*this, op);
   }
-  rewriter.Update(function.body.results);
+  Translate(block.results);
+  block.ops = std::exchange(built, std::move(outer_.back()));
+  outer_.pop_back();
+  indexed_ops_ = static_cast<int>(built.size());
+  for (const ir::Op& op : block.ops) {
+    for (ir::ValueId result : op.results) definitions_.erase(result);
+  }
 }
 
 void Rewriter::Replace(ir::ValueId value, ir::ValueId with) {
@@ -21,16 +41,24 @@ void Rewriter::Replace(ir::ValueId value, ir::ValueId with) {
   if (function()[with].name.empty()) function()[with].name = function()[value].name;
 }
 
-const ir::Op* Rewriter::Definition(ir::ValueId value) {
+void Rewriter::IndexNewOps() {
   const std::vector<ir::Op>& ops = function().body.ops;
   for (; indexed_ops_ < ops.size(); ++indexed_ops_) {
-    for (ir::ValueId result : ops[indexed_ops_].results) definitions_[result] = indexed_ops_;
+    for (ir::ValueId result : ops[indexed_ops_].results) {
+      definitions_[result] = {static_cast<int>(outer_.size()), indexed_ops_};
+    }
   }
-  const auto found = definitions_.find(value);
-  return found == definitions_.end() ? nullptr : &ops[found->second];
 }
 
-void Rewriter::Update(std::vector<ir::ValueId>& values) const {
+const ir::Op* Rewriter::Definition(ir::ValueId value) {
+  IndexNewOps();
+  const auto found = definitions_.find(value);
+  if (found == definitions_.end()) return nullptr;
+  const auto [depth, position] = found->second;
+  return &(depth == outer_.size() ? function().body.ops : outer_[depth])[position];
+}
+
+void Rewriter::Translate(std::vector<ir::ValueId>& values) const {
   for (ir::ValueId& value : values) {
     if (const auto found = replacements_.find(value); found != replacements_.end()) {
       value = found->second;
@@ -40,9 +68,13 @@ void Rewriter::Update(std::vector<ir::ValueId>& values) const {
 
 ir::ValueMap<int> CountUses(const ir::Function& function) {
   ir::ValueMap<int> uses(function);
-  for (const ir::Op& op : function.body.ops) {
+  ForEachOp(function.body, [&](const ir::Op& op) {
     for (ir::ValueId operand : op.operands) ++uses[operand];
-  }
+    if (!IsControl(op)) return;
+    for (const ir::Block& region : op.regions) {
+      for (ir::ValueId result : region.results) ++uses[result];
+    }
+  });
   for (ir::ValueId result : function.body.results) ++uses[result];
   return uses;
 }

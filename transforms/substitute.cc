@@ -3,9 +3,10 @@
 namespace tdsl::transforms {
 
 const ir::Read* AsMove(const ir::Op& op) {
-  const auto* compute = op.As<ir::Compute>();
+  const ir::Compute* compute = AsCompute(op);
   if (compute == nullptr || compute->reducer) return nullptr;
-  return compute->body.nodes[compute->body.yields[0]].As<ir::Read>();
+  const auto* read = compute->body.nodes[compute->body.yields[0]].As<ir::Read>();
+  return read != nullptr && read->IsPlain() ? read : nullptr;
 }
 
 bool WithinBudget(const std::vector<ir::Index>& indices) {
@@ -17,11 +18,12 @@ bool WithinBudget(const std::vector<ir::Index>& indices) {
 
 void SubstituteReads(const ir::Function& function, ir::Op& op, ElementSupplier element) {
   ir::ComputeBuilder builder(function, op.As<ir::Compute>()->space);
+  const std::optional<ir::ValueId> base = BaseOf(op);
   const std::vector<ir::NodeId> yields =
       builder.Inline(op, builder.space().vars(), [&](ir::ValueId value, ir::Read read) {
-        std::vector<ir::Index>& indices = read.indices;
-        const std::optional<ir::NodeId> supplied = element(builder, value, indices);
-        return supplied ? *supplied : builder.Load(value, std::move(indices));
+        const auto supplied = value == base ? std::nullopt : element(builder, value, read);
+        return supplied ? *supplied
+                        : builder.Load(value, std::move(read.indices), std::move(read.guards));
       });
   builder.Rebuild(op, yields);
 }

@@ -9,7 +9,7 @@
 
 namespace tdsl::transforms {
 
-// The read that is the whole body of `op`, if it is a compute that only moves data.
+// The plain read that is the whole body of `op`, if it is a compute that only moves data.
 const ir::Read* AsMove(const ir::Op& op);
 
 // Whether subscripts are short enough to be put inside others. Without a limit, a chain of
@@ -17,9 +17,9 @@ const ir::Read* AsMove(const ir::Op& op);
 bool WithinBudget(const std::vector<ir::Index>& indices);
 
 // Rebuilds the compute `op`. `element` may supply what the op reads of an operand, or else gives
-// nothing, and the read stays.
-using ElementSupplier = absl::FunctionRef<std::optional<ir::NodeId>(
-    ir::ComputeBuilder&, ir::ValueId, const std::vector<ir::Index>&)>;
+// nothing, and the read stays. So do all reads of an update's base.
+using ElementSupplier =
+    absl::FunctionRef<std::optional<ir::NodeId>(ir::ComputeBuilder&, ir::ValueId, const ir::Read&)>;
 void SubstituteReads(const ir::Function& function, ir::Op& op, ElementSupplier element);
 
 }  // namespace tdsl::transforms

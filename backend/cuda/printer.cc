@@ -108,6 +108,12 @@ class StatementPrinter {
     Line("}" + definition.end);
   }
 
+  void operator()(const Statement::While& loop) {
+    Line("while (", loop.condition, ") {");
+    Nested(loop.body);
+    Line("}");
+  }
+
   void operator()(const Statement::Comment& comment) {
     out_.Write(PrintComment(comment.text, indent_));
   }

@@ -122,6 +122,10 @@ Statement Define(std::string head, Block body, std::string end) {
   return {Statement::Definition{std::move(head), std::move(body), std::move(end)}};
 }
 
+Statement While(Expr condition, Block body) {
+  return {Statement::While{std::move(condition), std::move(body)}};
+}
+
 Statement Comment(std::string text) { return {Statement::Comment{std::move(text)}}; }
 
 Statement Blank() { return {Statement::Blank{}}; }

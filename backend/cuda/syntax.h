@@ -111,12 +111,16 @@ struct Statement {
     Block body;
     std::string end;  // After the closing brace.
   };
+  struct While {
+    Expr condition;
+    Block body;
+  };
   struct Comment {
     std::string text;  // Any text at all: the printer wraps it and makes it harmless.
   };
   struct Blank {};  // Dropped at either end of a block, and after another.
 
-  std::variant<Declaration, Evaluation, Return, If, For, Definition, Comment, Blank> what;
+  std::variant<Declaration, Evaluation, Return, If, For, While, Definition, Comment, Blank> what;
 };
 
 Statement Declare(std::string type, std::string name, std::optional<Expr> value = std::nullopt,
@@ -129,6 +133,7 @@ Statement If(Expr condition, Block then, Block otherwise = {});
 Statement For(std::string type, std::string name, Expr begin, Expr end, Expr step, Block body,
               std::string pragma = "");
 Statement Define(std::string head, Block body, std::string end = "");
+Statement While(Expr condition, Block body);
 Statement Comment(std::string text);
 Statement Blank();
 

@@ -1,71 +1,38 @@
 #include "backend/host/schedule.h"
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "backend/describe.h"
+#include "backend/host/divergence.h"
+#include "backend/host/steps.h"
 #include "backend/host/variables.h"
-#include "backend/kernel/kernel.h"
 #include "backend/memory/plan.h"
-#include "backend/memory/staging.h"
 #include "fmt/format.h"
-#include "fmt/ranges.h"
-#include "ir/matmul.h"
 
 namespace tdsl::backend {
 namespace {
 
 using cuda::Expr;
 
-// A function of the runtime's, whose first argument is the call.
-cuda::Statement Step(std::string_view function, std::vector<Expr> arguments) {
-  arguments.insert(arguments.begin(), cuda::Name(kCallVariable));
-  return cuda::Evaluate(cuda::Call(function, std::move(arguments)));
-}
-
-struct CollectiveWords {
-  std::string_view function;
-  std::string_view noun;
-  std::string_view suffix;  // For a result that the user has not named.
-};
-
-CollectiveWords WordsFor(ir::Collective::Kind kind) {
-  // In the order of the enumeration.
-  static constexpr CollectiveWords kWords[] = {
-      {"tdsl::AllReduce", "All-reduce", "_reduced"},
-      {"tdsl::AllGather", "All-gather", "_gathered"},
-      {"tdsl::ReduceScatter", "Reduce-scatter", "_reduced"},
-      {"tdsl::AllToAll", "All-to-all", "_exchanged"}};
-  return kWords[static_cast<int>(kind)];
-}
-
-Expr NcclOperator(ir::Reducer reducer) {
-  std::string name(ir::Name(reducer));
-  name[0] = absl::ascii_toupper(name[0]);
-  return cuda::Name("nccl" + name);
-}
-
-std::string Sentence(std::string_view what, std::string_view reason) {
-  return absl::StrCat(what, reason.empty() ? "" : ": ", reason, ".");
-}
-
 class ScheduleBuilder {
  public:
   ScheduleBuilder(const Export& entry, SharedSource& source)
       : entry_(entry),
         function_(*entry.function),
-        mesh_(source.mesh()),
         source_(source),
-        plan_(PlanMemory(mesh_, function_)),
-        variables_(function_, plan_, entry.tensors, entry.names, source) {}
+        plan_(PlanMemory(source.mesh(), function_)),
+        variables_(entry, plan_, source),
+        steps_(function_, plan_, variables_, source) {}
 
   cuda::Function Build() && {
     source_.UseArena(plan_.arena_bytes);
     const cuda::Statement check = CheckArguments();
-    for (int at = 0; at < function_.body.ops.size(); ++at) AddOp(at);
+    cuda::Block steps;
+    AddOps(function_.body, steps);
 
     cuda::Function schedule{.attributes = "void", .name = entry_.schedule};
     schedule.comments = {
@@ -80,7 +47,7 @@ class ScheduleBuilder {
           fmt::format("Temporaries share {} of the arena.", DescribeBytes(plan_.arena_bytes))));
     }
     body.insert(body.end(), variables_.temporaries().begin(), variables_.temporaries().end());
-    body.insert(body.end(), steps_.begin(), steps_.end());
+    body.insert(body.end(), steps.begin(), steps.end());
     return schedule;
   }
 
@@ -88,151 +55,120 @@ class ScheduleBuilder {
   cuda::Statement CheckArguments() {
     std::vector<Expr> arguments;
     for (size_t i = 0; i < entry_.tensors.size(); ++i) {
-      const bool is_input = i < function_.inputs.size();
       const ir::Port& port = PortAt(function_, i);
+      if (port.updates) continue;
       source_.UseType(port.type.dtype);
-      const ir::Index elements = ir::ShardType(port.type, port.sharding, mesh_).Elements();
+      const ir::Index elements = ir::ShardType(port.type, port.sharding, source_.mesh()).Elements();
       arguments.push_back(cuda::Call(
-          is_input ? "tdsl::Input" : "tdsl::Output",
+          IsInOut(function_, i)         ? "tdsl::InOut"
+          : i < function_.inputs.size() ? "tdsl::Input"
+                                        : "tdsl::Output",
           {cuda::String(port.name), cuda::Name(entry_.tensors[i]), variables_.Integer(elements)}));
     }
-    return Step("tdsl::CheckArguments", {cuda::Braces(std::move(arguments))});
+    return cuda::Evaluate(OnCall("tdsl::CheckArguments", {cuda::Braces(std::move(arguments))}));
   }
 
-  void AddOp(int at) {
-    const ir::Op& op = function_.body.ops[at];
-    if (const auto* collective = op.As<ir::Collective>()) {
-      AddCollective(op, *collective);
-    } else if (const auto* exchange = op.As<ir::Exchange>()) {
-      AddExchange(op, *exchange, at);
-    } else if (const auto* fusion = op.As<ir::Fusion>()) {
-      if (fusion->skeleton != ir::Fusion::Skeleton::kMatmul) return AddLaunch(op);
-      AddMatmul(op, ir::AsMatmul(function_, op.regions[0].ops[0]).value());
+  void AddOps(const ir::Block& block, cuda::Block& out) {
+    for (const ir::Op& op : block.ops) {
+      const int at = ops_done_++;
+      if (op.As<ir::Loop>()) {
+        AddLoop(op, out);
+      } else if (op.As<ir::Branch>()) {
+        AddBranch(op, out);
+      } else if (op.As<ir::Define>()) {
+        AddDefine(op, out);
+      } else if (op.As<ir::Pick>()) {
+        for (cuda::Statement& statement : variables_.DefinePicked(op))
+          out.push_back(std::move(statement));
+      } else if (!op.As<ir::Reshape>()) {
+        auto [comment, statement] = steps_.Build(op, at);
+        Add(op, comment, std::move(statement), out);
+        ++steps_done_;
+      }
     }
   }
 
-  void Add(const ir::Op& op, std::string_view comment, cuda::Statement step) {
-    steps_.push_back(cuda::Blank());
-    steps_.push_back(cuda::Comment(AtSourceLine(op.origin.location, comment)));
-    steps_.push_back(std::move(step));
+  static void Add(const ir::Op& op, std::string_view comment, cuda::Statement step,
+                  cuda::Block& out) {
+    out.push_back(cuda::Blank());
+    out.push_back(cuda::Comment(AtSourceLine(op.origin.location, comment)));
+    out.push_back(std::move(step));
   }
 
-  std::string DescribeResults(const ir::Op& op) const {
-    std::vector<std::string> results;
-    results.reserve(op.results.size());
-    for (ir::ValueId result : op.results) {
-      results.push_back(
-          absl::StrCat(variables_.NameOf(result), ": ", ir::Describe(function_.type(result))));
-    }
-    const std::string& callee = op.origin.callee;
-    return fmt::format("{}{}{}", fmt::join(results, ", "), callee.empty() ? "" : ", in ", callee);
+  // Steps keep their numbers in the text, for profilers, whatever path leads to them.
+  cuda::Statement GoToNextStep() const {
+    return cuda::Evaluate(
+        cuda::Call(absl::StrCat(kCallVariable, ".GoToStep"), {cuda::Int(steps_done_ + 1)}));
   }
 
-  void AddLaunch(const ir::Op& op) {
-    const Kernel kernel = BuildKernel(function_, op, mesh_);
-    for (ir::ValueId result : op.results) {
-      variables_.Define(result, absl::StrCat(kernel.definition.name, "_out"));
-    }
-    for (const ir::Op& compute : op.regions[0].ops) {
-      for (const ir::Node& node : compute.As<ir::Compute>()->body.nodes)
-        source_.UseType(node.dtype);
-      for (ir::ValueId result : compute.results) source_.UseType(function_.type(result).dtype);
-    }
-    std::vector<Expr> arguments = {cuda::Name("kernels::" + source_.AddKernel(kernel)),
-                                   variables_.Integer(kernel.blocks), cuda::Int(kernel.threads)};
-    for (const auto& argument : kernel.arguments) {
-      const auto* tensor = std::get_if<ir::ValueId>(&argument);
-      arguments.push_back(tensor ? variables_.Pointer(*tensor)
-                                 : variables_.Integer(std::get<ir::Index>(argument)));
-    }
-    Add(op, DescribeResults(op), Step("tdsl::Launch", std::move(arguments)));
+  cuda::Block Region(const ir::Block& region) {
+    if (region.ops.empty()) return {};
+    cuda::Block block = {GoToNextStep()};
+    AddOps(region, block);
+    return block;
   }
 
-  void AddMatmul(const ir::Op& op, const ir::Matmul& matmul) {
-    source_.UseBlas();
-    variables_.Define(op.results[0], "product");
-    const bool batched = matmul.batch != 1;
-    std::vector<Expr> shape;
-    if (batched) shape.push_back(cuda::Field("batch", variables_.Integer(matmul.batch)));
-    shape.push_back(cuda::Field("m", variables_.Integer(matmul.m)));
-    shape.push_back(cuda::Field("n", variables_.Integer(matmul.n)));
-    shape.push_back(cuda::Field("k", variables_.Integer(matmul.k)));
-    if (matmul.allow_tf32) shape.push_back(cuda::Field("allow_tf32", cuda::Literal("true")));
-
-    std::vector<Expr> arguments = {cuda::Braces(std::move(shape))};
-    for (const ir::MatrixView* view : {&matmul.a, &matmul.b, &matmul.c}) {
-      std::vector<Expr> layout = {variables_.Pointer(view->value, view->offset),
-                                  variables_.Integer(view->leading)};
-      if (batched) layout.push_back(variables_.Integer(view->batch_stride));
-      arguments.push_back(
-          cuda::Call(view->row_major ? "tdsl::RowMajor" : "tdsl::ColumnMajor", std::move(layout)));
-    }
-    Add(op, DescribeResults(op), Step("tdsl::Matmul", std::move(arguments)));
+  void AddDefine(const ir::Op& op, cuda::Block& out) {
+    const ir::Var& symbol = op.As<ir::Define>()->symbol;
+    if (plan_.device_symbols.contains(symbol.id)) return;
+    const cuda::Integer variable = variables_.NameSymbol(symbol);
+    Add(op, "the host waits for this size.",
+        cuda::Declare(absl::StrCat("const ", variable.type()), variable.expr.text(),
+                      OnCall("tdsl::ReadBack", {variables_.Pointer(op.operands[0])})),
+        out);
   }
 
-  void AddCollective(const ir::Op& op, const ir::Collective& collective) {
-    using enum ir::Collective::Kind;
-    source_.UseHeader("runtime/host/collectives.h");
-    const CollectiveWords words = WordsFor(collective.kind);
-    const ir::ValueId in = op.operands[0];
-    variables_.Define(op.results[0], absl::StrCat(variables_.NameOf(in), words.suffix));
-
-    ir::TensorType row = function_.type(in);
-    const int64_t sent = RingBytes(mesh_, collective, row.MaxBytes());
-    if (collective.kind == kReduceScatter || collective.kind == kAllToAll) {
-      row.shape.erase(row.shape.begin());
-    }
-    std::vector<Expr> arguments = {source_.UseGroup(collective.group), variables_.Pointer(in),
-                                   variables_.Pointer(op.results[0]),
-                                   variables_.Integer(row.Elements())};
-    if (collective.kind == kAllReduce || collective.kind == kReduceScatter) {
-      arguments.push_back(NcclOperator(collective.reducer));
-    }
-    const std::string what = fmt::format("{} over {}, sending {}", words.noun,
-                                         mesh_.Describe(collective.group), DescribeBytes(sent));
-    Add(op, Sentence(what, collective.reason), Step(words.function, std::move(arguments)));
+  void AddBranch(const ir::Op& op, cuda::Block& out) {
+    for (ir::ValueId result : op.results) variables_.Define(result, "chosen");
+    const Expr condition = OnCall("tdsl::ReadBack", {variables_.Pointer(op.operands[0])});
+    cuda::Block then = Region(op.regions[0]);
+    Add(op, "the host waits for the condition.",
+        cuda::If(condition, std::move(then), Region(op.regions[1])), out);
+    out.push_back(GoToNextStep());
   }
 
-  void AddExchange(const ir::Op& op, const ir::Exchange& exchange, int at) {
-    source_.UseHeader("runtime/host/exchange.h");
-    const ir::ValueId in = op.operands[0];
-    variables_.Define(op.results[0], absl::StrCat(variables_.NameOf(in), "_needed"));
-    const int64_t received =
-        BoundsOf(mesh_, exchange).received * ir::SizeOf(function_.type(in).dtype);
-    const std::string what = fmt::format("Exchange over {}, receiving at most {}",
-                                         mesh_.Describe(exchange.group), DescribeBytes(received));
-    Add(op, Sentence(what, exchange.reason),
-        Step("tdsl::Exchange", {source_.UseGroup(exchange.group), variables_.Pointer(in),
-                                variables_.Pointer(op.results[0]), variables_.Staging(at),
-                                cuda::Argument("have", BoxOfRank(exchange.have)),
-                                cuda::Argument("need", BoxOfRank(exchange.need))}));
+  void AddLoop(const ir::Op& op, cuda::Block& out) {
+    const auto& [counter, trips] = *op.As<ir::Loop>();
+    const std::optional<cuda::Integer> variable =
+        counter ? std::optional(variables_.NameSymbol(*counter)) : std::nullopt;
+    cuda::Block body = Region(op.regions[0]);
+    for (const auto& [loop, current, next] : plan_.swaps) {
+      if (loop != &op) continue;
+      body.push_back(
+          cuda::Evaluate(cuda::Call("std::swap", {cuda::Name(variables_.NameOfBuffer(current)),
+                                                  cuda::Name(variables_.NameOfBuffer(next))})));
+    }
+    if (variable) {
+      Add(op, "a loop.",
+          cuda::For(std::string(variable->type()), variable->expr.text(), cuda::Int(0),
+                    variables_.Integer(trips), cuda::Int(1), std::move(body)),
+          out);
+    } else {
+      Add(op, "the host waits for the condition before each trip.",
+          cuda::While(Continues(op), std::move(body)), out);
+    }
+    out.push_back(GoToNextStep());
   }
 
-  Expr BoxOfRank(const ir::Box& box) {
-    std::string parameter;  // Unnamed unless it is used.
-    const auto coordinate = [&](const ir::Atom& atom) -> std::optional<cuda::Integer> {
-      if (atom.kind != ir::Atom::Kind::kVar) return std::nullopt;
-      parameter = "rank";
-      return cuda::Integer{cuda::Subscript(cuda::Name(parameter), source_.UseAxis(atom.var.id))};
-    };
-    std::vector<Expr> intervals;
-    for (const auto& [begin, count, step] : box) {
-      std::vector<Expr> fields = {HostIndex(begin, coordinate).expr,
-                                  HostIndex(count, coordinate).expr};
-      if (step != 1) fields.push_back(cuda::Int(step));
-      intervals.push_back(cuda::Braces(std::move(fields)));
-    }
-    return cuda::Lambda("", {{"const tdsl::Coordinates&", parameter}},
-                        cuda::Braces(std::move(intervals), "tdsl::Box"));
+  Expr Continues(const ir::Op& loop) {
+    if (divergence_.empty()) divergence_ = FindDivergence(source_.mesh(), function_);
+    std::vector<Expr> apart;
+    for (int axis : divergence_.at(&loop)) apart.push_back(source_.UseAxis(axis));
+    std::vector<Expr> arguments = {variables_.Pointer(loop.operands[0])};
+    if (!apart.empty())
+      arguments.push_back(cuda::Argument("apart", cuda::Braces(std::move(apart))));
+    return OnCall("tdsl::Continues", std::move(arguments));
   }
 
   const Export& entry_;
   const ir::Function& function_;
-  const ir::Mesh& mesh_;
   SharedSource& source_;
   const MemoryPlan plan_;
   Variables variables_;
-  cuda::Block steps_;
+  StepBuilder steps_;
+  absl::flat_hash_map<const ir::Op*, ir::MeshAxes> divergence_;
+  int ops_done_ = 0;
+  int steps_done_ = 0;
 };
 
 }  // namespace

@@ -28,9 +28,10 @@ std::string ConstantName(std::string_view text) {
 
 }  // namespace
 
-SharedSource::SharedSource(const ir::Mesh& mesh, cuda::Names& names) : mesh_(mesh) {
+SharedSource::SharedSource(const ir::Module& module, cuda::Names& names)
+    : mesh_(module.mesh), symbols_(module.symbols) {
   names.Claim(kProgram);
-  for (const ir::Mesh::Axis& axis : mesh.axes) {
+  for (const ir::Mesh::Axis& axis : mesh_.axes) {
     axis_names_.push_back(names.Claim(ConstantName(axis.name)));
   }
 }

@@ -11,7 +11,7 @@
 #include "backend/cuda/names.h"
 #include "backend/cuda/syntax.h"
 #include "backend/kernel/kernel.h"
-#include "ir/mesh.h"
+#include "ir/module.h"
 
 namespace tdsl::backend {
 
@@ -19,9 +19,10 @@ namespace tdsl::backend {
 class SharedSource {
  public:
   // Claims its constants' names in `names`, the scope of the file.
-  SharedSource(const ir::Mesh& mesh, cuda::Names& names);
+  SharedSource(const ir::Module& module, cuda::Names& names);
 
   const ir::Mesh& mesh() const { return mesh_; }
+  const std::vector<ir::Symbol>& symbols() const { return symbols_; }
 
   // These see to it that something is defined, and give the way to refer to it.
   cuda::Expr UseAxis(int axis);
@@ -53,6 +54,7 @@ class SharedSource {
   cuda::Expr GroupExpr(const ir::MeshAxes& group) const;
 
   const ir::Mesh& mesh_;
+  const std::vector<ir::Symbol>& symbols_;
   std::vector<std::string> axis_names_;
   std::set<int> used_axes_;
   std::vector<ir::MeshAxes> groups_;

@@ -1,9 +1,11 @@
 #include "backend/host/variables.h"
 
+#include <limits>
 #include <memory>
 
 #include "absl/strings/str_cat.h"
 #include "backend/describe.h"
+#include "ir/regions.h"
 
 namespace tdsl::backend {
 namespace {
@@ -21,15 +23,18 @@ cuda::Integer HostIndex(const ir::Index& index, cuda::AtomNamer name) {
   return cuda::IndexExpr(index, name, {.min = "std::min", .max = "std::max"});
 }
 
-Variables::Variables(const ir::Function& function, const MemoryPlan& plan,
-                     std::span<const std::string> ports, cuda::Names names, SharedSource& source)
-    : function_(function),
+Variables::Variables(const Export& entry, const MemoryPlan& plan, SharedSource& source)
+    : function_(*entry.function),
       plan_(plan),
-      names_(std::move(names)),
+      names_(entry.names),
       source_(source),
       coordinates_(source.mesh().axes.size()),
-      buffers_(ports.begin(), ports.end()),
+      buffers_(entry.tensors),
       user_names_(plan.buffers.size()) {
+  const ir::Function& function = function_;
+  for (size_t i = 0; i < entry.sizes.size(); ++i) {
+    symbols_.emplace(function.sizes[i], cuda::Integer{cuda::Name(entry.sizes[i]), /*wide=*/true});
+  }
   buffers_.resize(plan.buffers.size());
   for (const auto* side : {&function.inputs, &function.outputs}) {
     for (const ir::Port& port : *side) {
@@ -40,18 +45,22 @@ Variables::Variables(const ir::Function& function, const MemoryPlan& plan,
       }
     }
   }
-  for (const ir::Op& op : function.body.ops) {
+  ForEachOp(function.body, [&](const ir::Op& op) {
     for (ir::ValueId result : op.results) {
       for (const ir::Dim& dim : function.type(result).shape) NoteExtent(dim.extent, "size");
       std::string_view& name = user_names_[plan.places[result].buffer];
       if (name.empty()) name = function[result].name;
     }
-  }
+  });
 }
 
 void Variables::NoteExtent(const ir::Index& extent, std::string_view size_name) {
   const ir::Atom* atom = extent.AsAtom();
-  if (atom == nullptr || atom->kind == ir::Atom::Kind::kVar) return;
+  bool is_known_at_the_start = true;
+  extent.ForEachVar([&](const ir::Var& var) {
+    is_known_at_the_start &= var.kind == ir::Var::Kind::kDevice || symbols_.contains(var.id);
+  });
+  if (atom == nullptr || atom->kind == ir::Atom::Kind::kVar || !is_known_at_the_start) return;
   extents_.try_emplace({atom->kind, atom->args}, Extent{absl::StrCat("local_", size_name)});
 }
 
@@ -66,7 +75,9 @@ cuda::Integer Variables::Coordinate(int axis) {
 }
 
 std::optional<cuda::Integer> Variables::NameAtom(const ir::Atom& atom) {
-  if (atom.kind == ir::Atom::Kind::kVar) return Coordinate(atom.var.id);
+  if (atom.kind == ir::Atom::Kind::kVar) {
+    return atom.var.kind == ir::Var::Kind::kDevice ? Coordinate(atom.var.id) : Symbol(atom.var.id);
+  }
   const auto known = extents_.find(AtomKey{atom.kind, atom.args});
   if (known == extents_.end()) return std::nullopt;
   Extent& extent = known->second;
@@ -84,6 +95,33 @@ std::optional<cuda::Integer> Variables::NameAtom(const ir::Atom& atom) {
 
 Expr Variables::Integer(const ir::Index& index) {
   return HostIndex(index, [&](const ir::Atom& atom) { return NameAtom(atom); }).expr;
+}
+
+cuda::Integer Variables::NameSymbol(const ir::Var& symbol) {
+  const std::string& name = source_.symbols()[symbol.id].name;
+  const cuda::Integer variable{cuda::Name(names_.Claim(name.empty() ? "count" : name)),
+                               symbol.bound >= std::numeric_limits<int>::max()};
+  return symbols_.insert_or_assign(symbol.id, variable).first->second;
+}
+
+cuda::Block Variables::DefinePicked(const ir::Op& pick) {
+  const ir::Value& result = function_[pick.results[0]];
+  const std::string type = absl::StrCat("const ", source_.UseType(result.type.dtype).text(), "*");
+  const std::string& name = buffers_[plan_.places[pick.results[0]].buffer] =
+      names_.Claim(result.name.empty() ? "picked" : result.name);
+  const std::string table = names_.Claim("each_" + name);
+  std::vector<Expr> choices;
+  bool all_are_inputs = true;
+  for (ir::ValueId choice : pick.operands) {
+    choices.push_back(Pointer(choice));
+    all_are_inputs &= plan_.buffers[plan_.places[choice].buffer].kind == Buffer::Kind::kInput;
+  }
+  cuda::Block block;
+  (all_are_inputs ? temporaries_ : block)
+      .push_back(cuda::Declare(type + " const", table + "[]", cuda::Braces(std::move(choices))));
+  block.push_back(cuda::Declare(
+      type, name, cuda::Subscript(cuda::Name(table), Integer(pick.As<ir::Pick>()->position))));
+  return block;
 }
 
 void Variables::DeclareTemporary(int buffer, const Expr& type, std::string_view wish,

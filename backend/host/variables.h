@@ -10,6 +10,7 @@
 #include "backend/cuda/index_expr.h"
 #include "backend/cuda/names.h"
 #include "backend/cuda/syntax.h"
+#include "backend/host/api.h"
 #include "backend/host/source.h"
 #include "backend/memory/plan.h"
 #include "ir/module.h"
@@ -22,15 +23,19 @@ cuda::Integer HostIndex(const ir::Index& index, cuda::AtomNamer name);
 // The variables of one schedule. Each is declared when it is first asked for.
 class Variables {
  public:
-  // `ports` names the inputs and then the outputs, and `names` holds those names already.
-  Variables(const ir::Function& function, const MemoryPlan& plan,
-            std::span<const std::string> ports, cuda::Names names, SharedSource& source);
+  Variables(const Export& entry, const MemoryPlan& plan, SharedSource& source);
 
   cuda::Expr Integer(const ir::Index& index);
+  // The caller declares it, in the place where the host learns the symbol's value.
+  cuda::Integer NameSymbol(const ir::Var& symbol);
+  cuda::Integer Symbol(int id) const { return symbols_.at(id); }
 
   // Call it before Pointer for each result. `name` serves if the user gave none.
   void Define(ir::ValueId value, std::string_view name);
+  // The statements that give the result of a pick its pointer.
+  cuda::Block DefinePicked(const ir::Op& pick);
   const std::string& NameOf(ir::ValueId value) const;
+  const std::string& NameOfBuffer(int buffer) const { return buffers_[buffer]; }
   cuda::Expr Pointer(ir::ValueId value, const ir::Index& offset = 0);
   cuda::Expr Staging(int op);
 
@@ -55,6 +60,7 @@ class Variables {
   cuda::Names names_;
   SharedSource& source_;
   std::vector<std::string> coordinates_;
+  absl::flat_hash_map<int, cuda::Integer> symbols_;
   absl::flat_hash_map<AtomKey, Extent> extents_;  // Those that differ between devices.
   std::vector<std::string> buffers_;              // Empty until declared.
   std::vector<std::string_view> user_names_;      // For each buffer.

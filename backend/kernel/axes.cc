@@ -17,10 +17,14 @@ std::vector<Index*> IndicesOf(Plan& plan) {
   std::vector<Index*> all;
   all.reserve(plan.space.size() + plan.stores.size() + plan.steps.size());
   for (ir::Axis& axis : plan.space.axes) all.push_back(&axis.dim.extent);
-  for (Plan::Store& store : plan.stores) all.push_back(&store.access.address);
+  const auto add = [&](Plan::Access& access) {
+    all.push_back(&access.address);
+    for (Index& guard : access.guards) all.push_back(&guard);
+  };
+  for (Plan::Store& store : plan.stores) add(store.access);
   for (Plan::Step& step : plan.steps) {
     if (auto* index = std::get_if<Index>(&step.what)) all.push_back(index);
-    if (auto* load = std::get_if<Plan::Access>(&step.what)) all.push_back(&load->address);
+    if (auto* load = std::get_if<Plan::Access>(&step.what)) add(*load);
   }
   return all;
 }

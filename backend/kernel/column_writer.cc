@@ -38,7 +38,7 @@ int MaxWidth(const Plan& plan) {
     int widest = 0;
     for (ir::NodeId input : reduction.inputs)
       widest = std::max(widest, SizeOf(plan.steps[input].dtype));
-    bytes += widest * Arity(reduction.reducer);
+    bytes += widest * static_cast<int>(reduction.inputs.size());
   }
   return static_cast<int>(std::bit_floor<unsigned>(std::min(8, kSharedBytes / (kThreads * bytes))));
 }
@@ -80,7 +80,7 @@ class Columns : public Writer {
       const std::string& name = inner_.size() == 1 ? plan().space.axes.back().name : "";
       row_ = scope().Variable(name.empty() ? "row" : name, inner_.Length().bound());
     }
-    if (width() > 1) lane_ = scope().Variable("lane", width());
+    if (width() > 1) lane_ = scope().Lane(width());
     return start;
   }
 
@@ -130,7 +130,7 @@ class Columns : public Writer {
           i, TotalHasLanes(i) ? fmt::format("tdsl::Vec<{}, {}>", total, width()) : total));
     }
     OpenLoop(pass);
-    for (const Plan::Store* store : pass.stores) WriteStore(*store);
+    WriteEffects(pass);
     for (int i = 0; i < running.size(); ++i) {
       Add(cuda::Evaluate(cuda::Call(cuda::Member(running[i], "add"), {Input(pass.reductions[i])})));
     }
@@ -151,6 +151,7 @@ class Columns : public Writer {
   }
 
   bool IsVaried(const Index& index) const override { return lanes_.IsVaried(index); }
+  bool IsSplit(const Index& guard) const override { return lanes_.AreSplitBy(guard); }
   bool TotalHasLanes(int reduction) const override { return InputHasLanes(reduction); }
   Index Here(const Index& index) const override { return inner_.AtCounter(index, row_); }
 
@@ -177,23 +178,23 @@ class Columns : public Writer {
   }
 
   Expr LoadLanes(const Plan::Access& access) override {
-    const auto& [tensor, address] = access;
+    const auto& [tensor, address, guards, otherwise] = access;
     if (lanes_.IsOneWord(address))
       return OnLanes("tdsl::load", {scope().Pointer({tensor, Here(address)})});
     return OnLanes("tdsl::generate", {ForLane(scope().Element({tensor, AtLane(address)}))});
   }
 
   Expr StoreLanes(const Plan::Access& access, Expr value) override {
-    const auto& [tensor, address] = access;
+    const auto& [tensor, address, guards, otherwise] = access;
     if (lanes_.IsOneWord(address)) {
       return OnLanes("tdsl::store", {scope().Pointer({tensor, Here(address)}), value});
     }
     return OnLanes("tdsl::scatter", {ForLane(scope().Pointer({tensor, AtLane(address)})), value});
   }
 
-  Expr IndexLanes(const Index& index, ir::DType dtype) override {
-    return cuda::Call("tdsl::generate", {cuda::Int(width())},
-                      {ForLane(scope().SpellAs(AtLane(index), dtype))});
+  Expr Generate(LaneSpeller spell, bool /*by_number*/) override {
+    return OnLanes("tdsl::generate",
+                   {ForLane(spell([&](const Index& index) { return AtLane(index); }))});
   }
 
   Run outer_;

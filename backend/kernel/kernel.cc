@@ -18,6 +18,9 @@ std::string_view Verb(const ir::Op& op) {
   const ir::Body& body = compute.body;
   const std::optional<ir::Reducer> reducer = compute.reducer;
   if (reducer) return Name(*reducer);
+  if (compute.role != ir::Compute::Role::kDefine) return BaseOf(op) ? "update" : "check";
+  const auto* read = body.nodes[body.yields[0]].As<ir::Read>();
+  if (read != nullptr && !read->IsPlain()) return "gather";
   const auto* apply = body.nodes[body.yields[0]].As<ir::Apply>();
   if (apply != nullptr) return Info(apply->op).name;
   return op.operands.empty() ? "fill" : "copy";
@@ -35,7 +38,9 @@ const ir::Op& MainOp(const ir::Op& fusion) {
 std::string NameFor(const ir::Function& function, const ir::Op& fusion) {
   if (function.body.ops.size() == 1) return function.name;
   const ir::Op& main = MainOp(fusion);
+  if (fusion.results.empty()) return "check";
   const std::string& result = function[fusion.results.back()].name;
+  if (BaseOf(fusion) && !result.empty()) return "update_" + result;
   const std::string& callee = main.origin.callee;
   if (main.As<ir::Compute>()->reducer && !callee.empty()) return callee;
   if (fusion.regions[0].ops.size() == 1 && Verb(main) == "copy") return "rearrange";
@@ -51,11 +56,12 @@ std::unique_ptr<Writer> WriterFor(const Plan& plan, Scope& scope) {
 
 }  // namespace
 
-Kernel BuildKernel(const ir::Function& function, const ir::Op& fusion, const ir::Mesh& mesh) {
-  const Plan plan = PlanKernel(function, fusion);
-  Scope scope(function, fusion, mesh, plan);
+Kernel BuildKernel(const Surroundings& around, const ir::Op& fusion) {
+  const ir::Function& function = around.function;
+  const Plan plan = PlanKernel(function, fusion, around.memory);
+  Scope scope(around, fusion, plan);
   Kernel kernel = WriterFor(plan, scope)->Write();
-  kernel.fingerprint = Fingerprint(plan, mesh);
+  kernel.fingerprint = Fingerprint(plan, around.mesh);
   kernel.definition.name = NameFor(function, fusion);
 
   std::vector<std::string_view> inputs;
@@ -67,8 +73,8 @@ Kernel BuildKernel(const ir::Function& function, const ir::Op& fusion, const ir:
       inputs.push_back(scope.TensorName(i));
     }
   }
-  std::string heading = fmt::format("{}({}): {}", kernel.definition.name, fmt::join(inputs, ", "),
-                                    fmt::join(outputs, ", "));
+  std::string heading = fmt::format("{}({}){}{}", kernel.definition.name, fmt::join(inputs, ", "),
+                                    outputs.empty() ? "" : ": ", fmt::join(outputs, ", "));
   if (const ir::Location& where = MainOp(fusion).origin.location; where.file != nullptr) {
     heading = fmt::format("{}:{}  {}", std::filesystem::path(where.file->path).filename().string(),
                           where.line, heading);

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "backend/cuda/syntax.h"
+#include "backend/memory/plan.h"
 #include "ir/module.h"
 
 namespace tdsl::backend {
@@ -18,13 +20,22 @@ struct Kernel {
   // The runtime headers that the definition needs, such as "runtime/device/row.cuh".
   std::vector<std::string> headers;
 
-  // A tensor, or an integer that depends on the device, for each parameter.
-  std::vector<std::variant<ir::ValueId, ir::Index>> arguments;
+  // For each parameter: a tensor, an integer that the host works out, or the op of a check.
+  using Argument = std::variant<ir::ValueId, ir::Index, const ir::Op*>;
+  std::vector<Argument> arguments;
   ir::Index blocks;  // Along x. It may be 0, and then there is nothing to launch.
   int threads;       // Along x.
 };
 
+// What a kernel needs to know of the program that launches it.
+struct Surroundings {
+  const ir::Mesh& mesh;
+  std::span<const ir::Symbol> symbols;
+  const ir::Function& function;
+  const MemoryPlan& memory;
+};
+
 // The kernel for a fusion of any skeleton but kMatmul. Tensors must be aligned to 16 bytes.
-Kernel BuildKernel(const ir::Function& function, const ir::Op& fusion, const ir::Mesh& mesh);
+Kernel BuildKernel(const Surroundings& around, const ir::Op& fusion);
 
 }  // namespace tdsl::backend

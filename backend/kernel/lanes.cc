@@ -52,10 +52,17 @@ Lanes Lanes::Widest(const Plan& plan, Run run, int max_width, bool may_straddle)
     if (lanes.straddles() && !may_straddle) continue;
     int narrowest = std::numeric_limits<int>::max();
     int widest = 0;
-    for (const auto& [tensor, address] : accesses) {
-      if (!lanes.IsVaried(address)) continue;
+    const auto gathers = [&](const Index& index) {
+      return lanes.IsVaried(plan.AxesBehindData(index));
+    };
+    for (const auto& [tensor, address, guards, otherwise] : accesses) {
+      const bool is_scattered =
+          gathers(address) || std::ranges::any_of(guards, [&](const Index& guard) {
+            return gathers(guard) || lanes.AreSplitBy(guard);
+          });
+      if (!is_scattered && !lanes.IsVaried(address)) continue;
       const int bytes = SizeOf(plan.tensors[tensor].dtype) * width;
-      if (lanes.IsOneWord(address)) narrowest = std::min(narrowest, bytes);
+      if (!is_scattered && lanes.IsOneWord(address)) narrowest = std::min(narrowest, bytes);
       widest = std::max(widest, bytes);
     }
     // A full word of the narrowest type is enough, and two of the widest still coalesce well.
@@ -70,6 +77,10 @@ bool Lanes::straddles() const {
 
 bool Lanes::IsVaried(const Index& index) const {
   return width_ > 1 && (straddles() ? run_.IsUsedBy(index) : index.UsesAxis(run_.last()));
+}
+
+bool Lanes::AreSplitBy(const Index& guard) const {
+  return IsVaried(guard) && !IsOneWord(guard) && !IsOneWord(-guard - 1);
 }
 
 bool Lanes::IsOneWord(const Index& address) const {

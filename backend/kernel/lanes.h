@@ -50,6 +50,8 @@ class Lanes {
   bool IsVaried(const ir::Index& index) const;
   // Whether the lanes' addresses are consecutive, and the first is a multiple of the width.
   bool IsOneWord(const ir::Index& address) const;
+  // Whether `guard` may hold in some of the lanes and not in others.
+  bool AreSplitBy(const ir::Index& guard) const;
 
  private:
   const ir::Space* space_;

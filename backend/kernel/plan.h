@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "backend/memory/plan.h"
 #include "ir/module.h"
 
 namespace tdsl::backend {
@@ -16,10 +19,14 @@ struct Plan {
     ir::ValueId value;
     ir::DType dtype;
     bool written;
+    bool in_place = false;  // It is an operand too.
   };
+  // A node variable in an index stands for a step, whose value is within the variable's range.
   struct Access {
     int tensor;
     ir::Index address;
+    std::vector<ir::Index> guards;
+    ir::Scalar otherwise;  // What a load gives where a guard is negative.
   };
   struct Total {
     int reduction;
@@ -31,6 +38,7 @@ struct Plan {
     ir::DType dtype;
     std::variant<ir::Scalar, ir::Index, Access, Total, ir::Apply> what;
     std::string name;    // The user's, if any.
+    uint64_t axes = 0;   // A bit for each axis that it varies along.
     bool inner = false;  // Whether it varies along the inner axes.
     int stage = 0;       // The length of the longest chain of reductions that it waits for.
 
@@ -52,19 +60,27 @@ struct Plan {
     ir::NodeId value;
   };
 
+  struct Check {
+    std::array<ir::NodeId, 3> values;  // As ir::Compute::Role::kCheck yields them.
+    const ir::Op* op;
+  };
+
   ir::Fusion::Skeleton skeleton;
   ir::Space space;
   std::vector<Tensor> tensors;  // Those that are read come first.
   std::vector<Step> steps;
   std::vector<Reduction> reductions;
   std::vector<Store> stores;
+  std::vector<Check> checks;
 
   int stages() const;
+  // The sum of the axes that the data in `index` varies along.
+  ir::Index AxesBehindData(const ir::Index& index) const;
   bool IsInner(const ir::Index& index) const;
   std::vector<Access> Accesses() const;
 };
 
-Plan PlanKernel(const ir::Function& function, const ir::Op& fusion);
+Plan PlanKernel(const ir::Function& function, const ir::Op& fusion, const MemoryPlan& memory);
 
 // Equal for plans that differ only in names and in the tensors that they are given.
 std::string Fingerprint(const Plan& plan, const ir::Mesh& mesh);

@@ -143,7 +143,7 @@ class Rows : public Writer {
     const Expr length = scope().SpellAs(length_, ir::DType::kI32);
     if (tiling_.whole) {
       if (!std::exchange(has_columns_, true)) Add(DeclareColumns({length}));
-      for (const Plan::Store* store : pass.stores) WriteStore(*store);
+      WriteEffects(pass);
       for (int i : pass.reductions) {
         const Expr reduce =
             cuda::Template(columns_ + ".reduce", {SpellReducer(plan().reductions[i].reducer)});
@@ -160,7 +160,7 @@ class Rows : public Writer {
     if (start_.empty()) start_ = scope().Claim("start");
     OpenLoop(pass);
     Add(DeclareColumns({length, cuda::Name(start_)}));
-    for (const Plan::Store* store : pass.stores) WriteStore(*store);
+    WriteEffects(pass);
     for (int i = 0; i < running.size(); ++i) {
       Add(cuda::Evaluate(Method("add_to", {running[i], Input(pass.reductions[i])})));
     }
@@ -218,9 +218,13 @@ class Rows : public Writer {
                   {ForColumn(scope().Pointer({access.tensor, Here(access.address)})), value});
   }
 
-  Expr IndexLanes(const Index& index, ir::DType dtype) override {
-    if (Here(index) == column_ && dtype == ir::DType::kI32) return Method("index", {});
-    return Method("generate", {ForColumn(scope().SpellAs(Here(index), dtype))});
+  Expr Generate(LaneSpeller spell, bool by_number) override {
+    const Expr element = spell([&](const Index& index) { return Here(index); });
+    std::vector<cuda::Parameter> parameters = {{"int", scope().Spell(column_).text()}};
+    if (element.kind() == Expr::Kind::kToken && element.text() == parameters[0].name)
+      return Method("index", {});
+    if (by_number) AddLaneParameter(parameters);
+    return Method("generate", {cuda::Lambda("&", parameters, element)});
   }
 
   Run inner_;

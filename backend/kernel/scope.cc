@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "backend/kernel/lanes.h"
 #include "fmt/format.h"
+#include "ir/bounds.h"
 
 namespace tdsl::backend {
 namespace {
@@ -19,12 +20,13 @@ bool NeedsWide(const Index& value) {
 
 }  // namespace
 
-Scope::Scope(const ir::Function& function, const ir::Op& fusion, const ir::Mesh& mesh,
-             const Plan& plan)
-    : fusion_(fusion), mesh_(mesh), plan_(plan), next_id_(plan.space.size()) {
+Scope::Scope(const Surroundings& around, const ir::Op& fusion, const Plan& plan)
+    : around_(around), fusion_(fusion), plan_(plan), next_id_(plan.space.size()) {
   for (const Plan::Tensor& tensor : plan.tensors) {
-    const std::string& name = function[tensor.value].name;
-    if (tensor.written) {
+    const std::string& name = around.function[tensor.value].name;
+    if (tensor.in_place) {
+      tensors_.push_back(Claim(name.empty() ? "data" : name));
+    } else if (tensor.written) {
       tensors_.push_back(Claim(name.empty() || plan.stores.size() == 1 ? "out" : name + "_out"));
     } else {
       tensors_.push_back(Claim(name.empty() ? "in" : name));
@@ -54,6 +56,16 @@ Index Scope::OuterCounter(std::string_view wish, int64_t bound) {
   return outer_counter_ = Variable(wish, bound);
 }
 
+Index Scope::Lane(int width) {
+  if (!lane_) lane_ = Variable("lane", width);
+  return *lane_;
+}
+
+Expr Scope::Site(const ir::Op& check) {
+  others_.emplace_back(cuda::Parameter{"tdsl::Site", Claim("site")}, &check);
+  return cuda::Name(others_.back().first.name);
+}
+
 cuda::Integer Scope::Axis(int axis) {
   if (auto constant = unused_constants_.extract(axis)) constants_.push_back(constant.mapped());
   if (const auto found = variables_.find(axis); found != variables_.end()) return found->second;
@@ -79,7 +91,12 @@ cuda::Integer Scope::Axis(int axis) {
 }
 
 std::string Scope::ParameterName(const Index& value) const {
-  if (const std::optional<ir::Var> var = value.AsVar()) return mesh_.axes[var->id].name + "_rank";
+  if (const std::optional<ir::Var> var = value.AsVar()) {
+    if (var->kind == ir::Var::Kind::kDevice) return around_.mesh.axes[var->id].name + "_rank";
+    const bool is_named =
+        var->id < around_.symbols.size() && !around_.symbols[var->id].name.empty();
+    return is_named ? around_.symbols[var->id].name : "count";
+  }
   for (const ir::Axis& axis : fusion_.As<ir::Fusion>()->space.axes) {
     if (axis.dim.extent == value) return axis.name.empty() ? "extent" : axis.name + "_extent";
   }
@@ -94,23 +111,51 @@ cuda::Integer Scope::Parameter(const Index& value) {
   return parameters_.emplace_back(value, name).second;
 }
 
+cuda::Integer Scope::DeviceSymbol(const ir::Var& symbol) {
+  if (const auto found = device_symbols_.find(symbol.id); found != device_symbols_.end())
+    return found->second;
+  const ir::ValueId source = around_.memory.device_symbols.at(symbol.id);
+  const std::string name = Claim(ParameterName(Index(symbol)));
+  const std::string pointer = Claim(name + "_at");
+  const std::string_view type = cuda::TypeName(around_.function.type(source).dtype);
+  others_.emplace_back(cuda::Parameter{fmt::format("const {}*", type), pointer}, source);
+  const cuda::Integer value{cuda::Name(name), NeedsWide(Index(symbol))};
+  constants_.push_back(cuda::Declare(fmt::format("const {}", value.type()), name,
+                                     cuda::Unary("*", cuda::Name(pointer))));
+  return device_symbols_.emplace(symbol.id, value).first->second;
+}
+
 cuda::Integer Scope::Integer(const Index& index) {
   Index shorter = index;
   if (const auto linear = Run::Outer(plan_.space).AsLinear(index)) {
     shorter = linear->stride * outer_counter_ + linear->rest;
   }
   return cuda::IndexExpr(shorter, [&](const ir::Atom& atom) -> std::optional<cuda::Integer> {
-    if (atom.kind == ir::Atom::Kind::kVar && atom.var.kind == ir::Var::Kind::kAxis) {
-      return Axis(atom.var.id);
-    }
+    using enum ir::Var::Kind;
+    const bool is_var = atom.kind == ir::Atom::Kind::kVar;
+    if (is_var && atom.var.kind == kAxis) return Axis(atom.var.id);
+    if (is_var && atom.var.kind == kNode) return steps_.at(atom.var.id);
     const Index value(ir::Term{1, std::make_shared<ir::Atom>(atom)});
-    if (atom.kind == ir::Atom::Kind::kProduct || value.Uses(ir::Var::Kind::kAxis))
+    if (atom.kind == ir::Atom::Kind::kProduct || value.Uses(kAxis) || value.Uses(kNode))
       return std::nullopt;
-    return Parameter(value);
+    if (around_.memory.IsOnHost(value)) return Parameter(value);
+    return is_var ? std::optional(DeviceSymbol(atom.var)) : std::nullopt;
   });
 }
 
 Expr Scope::SpellAs(const Index& index, ir::DType dtype) {
+  if (dtype == ir::DType::kBool) {
+    Index taken;  // index = given - taken
+    for (const ir::Term& term : index.terms()) {
+      if (term.coefficient < 0) taken = taken - Index(term);
+    }
+    const Index given = index + taken;
+    const bool is_limit =
+        taken.Uses(ir::Var::Kind::kAxis) || taken.Uses(ir::Var::Kind::kNode) || given.IsConstant();
+    const Expr left = Spell(is_limit ? taken : given - given.constant());
+    return cuda::Binary(is_limit ? "<" : ">=", left,
+                        Spell(is_limit ? given + 1 : taken - given.constant()));
+  }
   const auto [expr, wide] = Integer(index);
   return wide == (dtype == ir::DType::kI64) ? expr : cuda::Call(cuda::TypeName(dtype), {expr});
 }
@@ -134,10 +179,27 @@ Expr Scope::Element(const Plan::Access& access) {
   return cuda::Subscript(cuda::Name(tensors_[access.tensor]), Spell(access.address));
 }
 
+cuda::Block Scope::DismissSpareBlocks(Kernel& kernel) {
+  if (around_.memory.IsOnHost(kernel.blocks)) return {};
+  const Expr block = cuda::Call("int64_t", {cuda::Name("blockIdx.x")});
+  const Expr is_spare = cuda::Binary(">=", block, Spell(kernel.blocks));
+  ir::Space unknown;  // An axis for each symbol that the host lacks.
+  absl::flat_hash_map<int, Index> axes;
+  const Index over_unknown = kernel.blocks.Substitute([&](const ir::Var& var) {
+    if (around_.memory.IsOnHost(Index(var))) return Index(var);
+    const auto [entry, is_new] = axes.try_emplace(var.id, Index::Axis(unknown.size(), var.bound));
+    if (is_new) unknown.axes.push_back({{var.bound}});
+    return entry->second;
+  });
+  const Index most = Highest(over_unknown, unknown);
+  kernel.blocks = most.Uses(ir::Var::Kind::kAxis) ? most.bound() : most;
+  return {cuda::If(is_spare, {cuda::Return()})};
+}
+
 void Scope::Finish(const cuda::Block& start, const cuda::Block& rest, Kernel& kernel) const {
   cuda::Function& definition = kernel.definition;
   for (int i = 0; i < tensors_.size(); ++i) {
-    const auto& [value, dtype, written] = plan_.tensors[i];
+    const auto& [value, dtype, written, in_place] = plan_.tensors[i];
     definition.parameters.push_back(
         {fmt::format("{}{}* __restrict__", written ? "" : "const ", cuda::TypeName(dtype)),
          tensors_[i]});
@@ -146,6 +208,10 @@ void Scope::Finish(const cuda::Block& start, const cuda::Block& rest, Kernel& ke
   for (const auto& [value, name] : parameters_) {
     definition.parameters.push_back({std::string(name.type()), name.expr.text()});
     kernel.arguments.emplace_back(value);
+  }
+  for (const auto& [parameter, argument] : others_) {
+    definition.parameters.push_back(parameter);
+    kernel.arguments.push_back(argument);
   }
   cuda::Block& body = definition.body = constants_;
   body.insert(body.end(), start.begin(), start.end());

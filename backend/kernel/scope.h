@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,7 +19,7 @@ namespace tdsl::backend {
 // kernel has none that it does not need.
 class Scope {
  public:
-  Scope(const ir::Function& function, const ir::Op& fusion, const ir::Mesh& mesh, const Plan& plan);
+  Scope(const Surroundings& around, const ir::Op& fusion, const Plan& plan);
 
   std::string Claim(std::string_view wish) { return names_.Claim(wish); }
   const std::string& TensorName(int tensor) const { return tensors_[tensor]; }
@@ -30,12 +31,24 @@ class Scope {
   // The variable that runs through the outer axes, which are worked out from it.
   ir::Index OuterCounter(std::string_view wish, int64_t bound);
 
+  // The variable that runs through a thread's lanes.
+  ir::Index Lane(int width);
+  // How to refer to a step that indices use.
+  void BindStep(ir::NodeId id, cuda::Integer value) {
+    steps_.insert_or_assign(id, std::move(value));
+  }
+  cuda::Expr Site(const ir::Op& check);
+
   cuda::Integer Integer(const ir::Index& index);
   cuda::Expr Spell(const ir::Index& index) { return Integer(index).expr; }
-  // `index` as a `dtype`, which is i32 or i64.
+  // `index` as a `dtype`, which is i32 or i64; or as a bool, whether it is >= 0.
   cuda::Expr SpellAs(const ir::Index& index, ir::DType dtype);
   cuda::Expr Pointer(const Plan::Access& access);
   cuda::Expr Element(const Plan::Access& access);
+
+  // Where only the device knows how many blocks have work, the host launches the most that could.
+  // Gives the statements with which the others leave.
+  cuda::Block DismissSpareBlocks(Kernel& kernel);
 
   // Fills in the parameters and arguments, and puts the body together: the constants, then `start`,
   // which defines the outer counter, then the axes, then `rest`.
@@ -44,10 +57,11 @@ class Scope {
  private:
   cuda::Integer Axis(int axis);
   cuda::Integer Parameter(const ir::Index& value);
+  cuda::Integer DeviceSymbol(const ir::Var& symbol);
   std::string ParameterName(const ir::Index& value) const;
 
+  const Surroundings& around_;
   const ir::Op& fusion_;
-  const ir::Mesh& mesh_;
   const Plan& plan_;
   cuda::Names names_;
   std::vector<std::string> tensors_;
@@ -55,7 +69,11 @@ class Scope {
   absl::flat_hash_map<int, cuda::Statement> unused_constants_;
   int next_id_;
   ir::Index outer_counter_;
-  std::vector<std::pair<ir::Index, cuda::Integer>> parameters_;  // They depend on the device.
+  std::vector<std::pair<ir::Index, cuda::Integer>> parameters_;  // The host works them out.
+  absl::flat_hash_map<int, cuda::Integer> steps_;
+  absl::flat_hash_map<int, cuda::Integer> device_symbols_;
+  std::vector<std::pair<cuda::Parameter, Kernel::Argument>> others_;
+  std::optional<ir::Index> lane_;
   cuda::Block constants_;
   std::map<int, cuda::Statement> axes_;
 };

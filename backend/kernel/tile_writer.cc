@@ -54,7 +54,7 @@ class Tiles : public Writer {
                       cuda::Call("tdsl::Tile", {cuda::Int(width_)},
                                  {scope().Spell(down_.Length()), scope().Spell(across_.Length()),
                                   cuda::Name("blockIdx.x")})));
-    for (const Plan::Store* store : pass.stores) WriteStore(*store);
+    WriteEffects(pass);
   }
 
   bool IsVaried(const Index& index) const override { return plan().IsInner(index); }
@@ -63,10 +63,12 @@ class Tiles : public Writer {
   std::optional<Expr> StoreCondition(bool /*inner*/) override { return std::nullopt; }
 
   // tile.method([&](int row, int col) { return result; }, rest...)
-  Expr Method(std::string_view name, Expr result, std::vector<Expr> rest = {}) const {
-    const std::vector<cuda::Parameter> parameters = {
+  Expr Method(std::string_view name, Expr result, std::vector<Expr> rest = {},
+              bool by_number = false) const {
+    std::vector<cuda::Parameter> parameters = {
         {"int", scope().Spell(point_[down_.last()]).text()},
         {"int", scope().Spell(point_[across_.last()]).text()}};
+    if (by_number) AddLaneParameter(parameters);
     rest.insert(rest.begin(), cuda::Lambda("&", parameters, std::move(result)));
     return cuda::Call(cuda::Member(cuda::Name(tile_), name), std::move(rest));
   }
@@ -94,8 +96,9 @@ class Tiles : public Writer {
                   scope().Pointer({access.tensor, Here(access.address)}), {std::move(value)});
   }
 
-  Expr IndexLanes(const Index& index, ir::DType dtype) override {
-    return Method("generate", scope().SpellAs(Here(index), dtype));
+  Expr Generate(LaneSpeller spell, bool by_number) override {
+    return Method("generate", spell([&](const Index& index) { return Here(index); }), {},
+                  by_number);
   }
 
   Run down_;

@@ -1,5 +1,6 @@
 #include "backend/kernel/writer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -15,6 +16,7 @@ using ir::NodeId;
 
 // An operand longer than this gets a line of its own.
 constexpr int kLongOperand = 72;
+constexpr int kMostLanes = 256;
 
 bool IsTrivial(const Plan::Step& step, const Expr& value) {
   return value.kind() == Expr::Kind::kToken || step.As<ir::Scalar>() != nullptr;
@@ -31,38 +33,18 @@ Writer::Writer(const Plan& plan, Scope& scope)
 
 Kernel Writer::Write() {
   Kernel kernel;
-  const cuda::Block start = Start(kernel);
-  for (const Plan::Step& step : plan_.steps) {
-    bool varied = false;
-    if (const auto* index = step.As<ir::Index>()) varied = IsVaried(*index);
-    if (const auto* load = step.As<Plan::Access>()) varied = IsVaried(load->address);
-    if (const auto* total = step.As<Plan::Total>()) varied = TotalHasLanes(total->reduction);
-    if (const auto* apply = step.As<ir::Apply>()) {
-      varied = absl::c_any_of(apply->args, [&](NodeId arg) { return has_lanes_[arg]; });
-    }
-    has_lanes_.push_back(varied);
-  }
+  const cuda::Block placement = Start(kernel);
+  cuda::Block start = scope_.DismissSpareBlocks(kernel);
+  start.insert(start.end(), placement.begin(), placement.end());
+  if (!plan_.checks.empty()) kernel.headers.emplace_back("runtime/device/check.cuh");
+  FindLanes();
 
   Pass everything;
   for (const Plan::Store& store : plan_.stores) everything.stores.push_back(&store);
+  for (const Plan::Check& check : plan_.checks) everything.checks.push_back(&check);
   for (int i = 0; i < plan_.reductions.size(); ++i) everything.reductions.push_back(i);
   uses_ = CountUses(everything);
-
-  for (int stage = 0; stage < plan_.stages(); ++stage) {
-    Pass pass;
-    for (const Plan::Store& store : plan_.stores) {
-      if (plan_.steps[store.value].stage != stage) continue;
-      if (plan_.IsInner(store.access.address)) {
-        pass.stores.push_back(&store);
-      } else {
-        WriteStore(store);
-      }
-    }
-    for (int i = 0; i < plan_.reductions.size(); ++i) {
-      if (plan_.reductions[i].stage == stage) pass.reductions.push_back(i);
-    }
-    if (!pass.stores.empty() || !pass.reductions.empty()) WritePass(pass);
-  }
+  for (int stage = 0; stage < plan_.stages(); ++stage) WriteStage(stage);
 
   scope_.Finish(start, body_, kernel);
   kernel.definition.attributes =
@@ -70,16 +52,69 @@ Kernel Writer::Write() {
   return kernel;
 }
 
+void Writer::FindLanes() {
+  for (const Plan::Step& step : plan_.steps) {
+    bool varied = false;
+    if (const auto* index = step.As<ir::Index>()) varied = HasLanes(*index, step.dtype);
+    if (const auto* load = step.As<Plan::Access>())
+      varied = IsVaried(load->address) || IsScattered(*load);
+    if (const auto* total = step.As<Plan::Total>()) varied = TotalHasLanes(total->reduction);
+    if (const auto* apply = step.As<ir::Apply>()) {
+      varied = absl::c_any_of(apply->args, [&](NodeId arg) { return has_lanes_[arg]; });
+    }
+    has_lanes_.push_back(varied);
+  }
+}
+
+void Writer::WriteStage(int stage) {
+  Pass outer;
+  Pass inner;
+  for (const Plan::Store& store : plan_.stores) {
+    if (plan_.steps[store.value].stage != stage) continue;
+    (plan_.IsInner(store.access.address) ? inner : outer).stores.push_back(&store);
+  }
+  for (const Plan::Check& check : plan_.checks) {
+    int ready = 0;
+    bool is_inner = false;
+    for (NodeId id : check.values) {
+      ready = std::max(ready, plan_.steps[id].stage);
+      is_inner |= plan_.steps[id].inner;
+    }
+    if (ready == stage) (is_inner ? inner : outer).checks.push_back(&check);
+  }
+  for (int i = 0; i < plan_.reductions.size(); ++i) {
+    if (plan_.reductions[i].stage == stage) inner.reductions.push_back(i);
+  }
+  WriteEffects(outer);
+  if (!inner.stores.empty() || !inner.checks.empty() || !inner.reductions.empty()) WritePass(inner);
+}
+
 std::vector<int> Writer::CountUses(const Pass& pass) const {
   std::vector<int> uses(plan_.steps.size());
-  for (const Plan::Store* store : pass.stores) ++uses[store->value];
+  const auto use = [&](NodeId id) { ++uses[id]; };
+  const auto use_data = [&](const ir::Index& index) {
+    index.ForEachVar([&](const ir::Var& var) {
+      if (var.kind == ir::Var::Kind::kNode) use(var.id);
+    });
+  };
+  const auto use_access = [&](const Plan::Access& access) {
+    use_data(access.address);
+    absl::c_for_each(access.guards, use_data);
+  };
+  for (const Plan::Store* store : pass.stores) {
+    use(store->value);
+    use_access(store->access);
+  }
+  for (const Plan::Check* check : pass.checks) absl::c_for_each(check->values, use);
   for (int reduction : pass.reductions) {
-    for (NodeId input : plan_.reductions[reduction].inputs) ++uses[input];
+    absl::c_for_each(plan_.reductions[reduction].inputs, use);
   }
   for (NodeId id = static_cast<NodeId>(uses.size()) - 1; id >= 0; --id) {
-    const auto* apply = plan_.steps[id].As<ir::Apply>();
-    if (apply == nullptr || uses[id] == 0) continue;
-    for (NodeId arg : apply->args) ++uses[arg];
+    if (uses[id] == 0) continue;
+    const Plan::Step& step = plan_.steps[id];
+    if (const auto* apply = step.As<ir::Apply>()) absl::c_for_each(apply->args, use);
+    if (const auto* index = step.As<ir::Index>()) use_data(*index);
+    if (const auto* load = step.As<Plan::Access>()) use_access(*load);
   }
   return uses;
 }
@@ -94,15 +129,53 @@ void Writer::OpenLoop(const Pass& pass) {
   }
 }
 
+void Writer::WriteEffects(const Pass& pass) {
+  // A later store may need what an earlier one overwrites.
+  for (NodeId id = 0; !pass.stores.empty() && plan_.stores.size() > 1 && id < uses_.size(); ++id) {
+    const auto* load = plan_.steps[id].As<Plan::Access>();
+    if (load != nullptr && uses_[id] > 0 && plan_.tensors[load->tensor].in_place) InLane(id);
+  }
+  for (const Plan::Check* check : pass.checks) WriteCheck(*check);
+  for (const Plan::Store* store : pass.stores) WriteStore(*store);
+}
+
+void Writer::WriteCheck(const Plan::Check& check) {
+  const bool has_lanes = absl::c_any_of(check.values, [&](NodeId id) { return has_lanes_[id]; });
+  std::vector<Expr> arguments = {scope_.Site(*check.op)};
+  for (NodeId id : check.values) arguments.push_back(has_lanes ? InLane(id) : Operand(id));
+  const Expr call = cuda::Call("tdsl::check", std::move(arguments));
+  Add(cuda::Evaluate(has_lanes
+                         ? Generate([&](Placer) -> const Expr& { return call; }, /*by_number=*/true)
+                         : call));
+}
+
 void Writer::WriteStore(const Plan::Store& store) {
-  const auto& [tensor, address] = store.access;
+  const Plan::Access& access = store.access;
+  const bool by_number = BindData(access) || has_lanes_[store.value];
+  std::optional<Expr> condition = StoreCondition(plan_.IsInner(access.address));
+  if (IsScattered(access)) {
+    const Expr value = InLane(store.value);
+    const auto write = [&](Placer place) {
+      return cuda::Call("tdsl::store_if",
+                        {Guards(access, place).value_or(cuda::Literal("true")),
+                         scope_.Pointer({access.tensor, place(access.address)}), value});
+    };
+    return AddUnder(condition, cuda::Evaluate(Generate(write, by_number)));
+  }
   Expr value = Value(store.value);
-  if (!IsTrivial(plan_.steps[store.value], value) && cuda::Print(value).size() > kLongOperand)
+  if (!IsTrivial(plan_.steps[store.value], value) && cuda::Print(value).size() > kLongOperand) {
     value = Declare(store.value, value);
-  cuda::Statement write = IsVaried(address)
-                              ? cuda::Evaluate(StoreLanes(store.access, value))
-                              : cuda::Assign(scope_.Element({tensor, Here(address)}), value);
-  const std::optional<Expr> condition = StoreCondition(plan_.IsInner(address));
+  }
+  if (const auto guards = Guards(access, [&](const ir::Index& index) { return Here(index); })) {
+    condition = condition ? cuda::Binary("&&", *condition, *guards) : *guards;
+  }
+  AddUnder(condition,
+           IsVaried(access.address)
+               ? cuda::Evaluate(StoreLanes(access, value))
+               : cuda::Assign(scope_.Element({access.tensor, Here(access.address)}), value));
+}
+
+void Writer::AddUnder(const std::optional<Expr>& condition, cuda::Statement write) {
   if (!condition) return Add(std::move(write));
   cuda::Block& block = loop_ ? *loop_ : body_;
   auto* last = block.empty() ? nullptr : std::get_if<cuda::Statement::If>(&block.back().what);
@@ -163,12 +236,8 @@ Expr Writer::Value(NodeId id) {
 
 Expr Writer::Spell(const Plan::Step& step, bool has_lanes) {
   if (const auto* constant = step.As<ir::Scalar>()) return SpellConstant(*constant, step.dtype);
-  if (const auto* index = step.As<ir::Index>()) {
-    return has_lanes ? IndexLanes(*index, step.dtype) : scope_.SpellAs(Here(*index), step.dtype);
-  }
-  if (const auto* load = step.As<Plan::Access>()) {
-    return has_lanes ? LoadLanes(*load) : scope_.Element({load->tensor, Here(load->address)});
-  }
+  if (const auto* index = step.As<ir::Index>()) return SpellIndex(*index, step.dtype);
+  if (const auto* load = step.As<Plan::Access>()) return SpellLoad(*load, step.dtype);
   if (const auto* total = step.As<Plan::Total>()) {
     Expr name = cuda::Name(totals_[total->reduction]);
     const std::string_view member =
@@ -182,6 +251,17 @@ Expr Writer::Spell(const Plan::Step& step, bool has_lanes) {
   for (NodeId arg : args) arguments.push_back(Operand(arg, step.inner));
   return SpellApply(op, step.dtype, plan_.steps[args.back()].dtype, has_lanes,
                     std::move(arguments));
+}
+
+Expr Writer::InLane(NodeId id) {
+  Expr value = Value(id);
+  if (!IsTrivial(plan_.steps[id], value)) value = Declare(id, value);
+  if (!has_lanes_[id]) return value;
+  return cuda::Subscript(cuda::Member(value, "lanes"), scope_.Spell(scope_.Lane(kMostLanes)));
+}
+
+void Writer::AddLaneParameter(std::vector<cuda::Parameter>& parameters) const {
+  parameters.push_back({"int", scope_.Spell(scope_.Lane(kMostLanes)).text()});
 }
 
 Expr Writer::Declare(NodeId id, Expr value) {

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "backend/kernel/kernel.h"
 #include "backend/kernel/plan.h"
 #include "backend/kernel/scope.h"
@@ -26,17 +27,26 @@ class Writer {
   // The reductions of one stage, and the stores along the reduced axes that can go with them.
   struct Pass {
     std::vector<const Plan::Store*> stores;
+    std::vector<const Plan::Check*> checks;
     std::vector<int> reductions;
   };
+
+  // Spells the value in one lane. It is given a way to put indices in terms of that lane.
+  using Placer = absl::FunctionRef<ir::Index(const ir::Index&)>;
+  using LaneSpeller = absl::FunctionRef<cuda::Expr(Placer)>;
 
   // Sets the launch, the headers and a comment, and returns the statements that place the thread.
   virtual cuda::Block Start(Kernel& kernel) = 0;
   // Whether a thread holds several values of `index`.
   virtual bool IsVaried(const ir::Index& index) const = 0;
-  // These three are for indices that are varied.
+  // Whether a guard may hold for some of them only.
+  virtual bool IsSplit(const ir::Index& guard) const { return IsVaried(guard); }
+  // These two are for addresses that are varied, and ignore guards.
   virtual cuda::Expr LoadLanes(const Plan::Access& access) = 0;
-  virtual cuda::Expr IndexLanes(const ir::Index& index, ir::DType dtype) = 0;
+
   virtual cuda::Expr StoreLanes(const Plan::Access& access, cuda::Expr value) = 0;
+  // Evaluates an expression in each lane that exists. With `by_number` it may use Scope::Lane.
+  virtual cuda::Expr Generate(LaneSpeller spell, bool by_number) = 0;
   // `index` in terms of the variables that are in scope.
   virtual ir::Index Here(const ir::Index& index) const = 0;
   // The condition under which a thread does a store, if not all do.
@@ -52,7 +62,10 @@ class Writer {
   void OpenLoop(const Pass& pass);
   cuda::Block CloseLoop() { return *std::exchange(loop_, std::nullopt); }
 
-  void WriteStore(const Plan::Store& store);
+  // The stores and the checks.
+  void WriteEffects(const Pass& pass);
+  // For the lambda that Generate makes.
+  void AddLaneParameter(std::vector<cuda::Parameter>& parameters) const;
   bool InputHasLanes(int reduction) const;
   cuda::Expr Input(int reduction);
   // Declares a tdsl::Running of `total_type` for the reduction.
@@ -60,6 +73,11 @@ class Writer {
   void DeclareTotal(int reduction, cuda::Expr value);
 
  private:
+  void FindLanes();
+  void WriteStage(int stage);
+  void WriteStore(const Plan::Store& store);
+  void WriteCheck(const Plan::Check& check);
+  void AddUnder(const std::optional<cuda::Expr>& condition, cuda::Statement write);
   std::vector<int> CountUses(const Pass& pass) const;
   std::string TotalName(int reduction) const;
   // A value that is used twice gets a variable. So does an operand that the user named, that is
@@ -68,6 +86,20 @@ class Writer {
   cuda::Expr Operand(ir::NodeId id, bool of_inner = true);
   cuda::Expr Spell(const Plan::Step& step, bool has_lanes);
   cuda::Expr Declare(ir::NodeId id, cuda::Expr value);
+  // A variable or a constant for the step, or for its lane inside Generate.
+  cuda::Expr InLane(ir::NodeId id);
+
+  // These are in accesses.cc.
+  bool HasVariedData(const ir::Index& index) const;
+  bool HasLanes(const ir::Index& index, ir::DType dtype) const;
+  // Whether each lane needs an address or a decision of its own.
+  bool IsScattered(const Plan::Access& access) const;
+  // Declares the steps that it uses, and tells whether any has lanes.
+  bool BindData(const ir::Index& index);
+  bool BindData(const Plan::Access& access);
+  std::optional<cuda::Expr> Guards(const Plan::Access& access, Placer place);
+  cuda::Expr SpellIndex(const ir::Index& index, ir::DType dtype);
+  cuda::Expr SpellLoad(const Plan::Access& access, ir::DType dtype);
 
   const Plan& plan_;
   Scope& scope_;

@@ -3,110 +3,135 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_set.h"
+#include "backend/host/library_steps.h"
 #include "backend/memory/arena.h"
 #include "backend/memory/staging.h"
+#include "ir/regions.h"
+#include "ir/symbols.h"
 
 namespace tdsl::backend {
 namespace {
 
 constexpr int kTensorAlignment = 16;
 
-// Where in its result a collective may find its operand, if anywhere.
-std::optional<ir::Index> InPlaceOffset(const ir::Mesh& mesh, const ir::Collective& collective,
-                                       const ir::TensorType& operand) {
-  if (collective.kind == ir::Collective::Kind::kAllReduce) return 0;
-  // Not reduce-scatter: the small result would keep its large operand alive.
-  if (collective.kind != ir::Collective::Kind::kAllGather) return std::nullopt;
-  const ir::Index row = operand.Elements();
-  if (row.KnownDivisor() * ir::SizeOf(operand.dtype) % kTensorAlignment != 0) return std::nullopt;
-  return mesh.Position(collective.group) * row;
-}
-
 class Planner {
  public:
   Planner(const ir::Mesh& mesh, const ir::Function& function)
       : mesh_(mesh),
         function_(function),
-        ops_(function.body.ops),
-        source_(function),
-        last_use_(function, -1),
+        sharing_(ShareBuffers(function)),
         plan_{.places = ir::ValueMap<Place>(function)} {}
 
   MemoryPlan Plan() && {
-    TraceUses();
-    for (ir::ValueId parameter : function_.parameters) AddBuffer(Buffer::Kind::kInput, parameter);
-    for (ir::ValueId result : function_.body.results) AddBuffer(Buffer::Kind::kOutput, result);
-    plan_.staging.resize(ops_.size());
-    // Backwards, so that a collective's result has its place when its operand asks to share it.
-    for (int at = static_cast<int>(ops_.size()) - 1; at >= 0; --at) {
-      if (!ops_[at].As<ir::Reshape>()) PlaceResults(at);
+    AddPorts();
+    for (const ir::Sharing::Buffer& shared : sharing_.buffers) AddShared(shared);
+    ForEachOp(function_.body, [&](const ir::Op& op) {
+      if (const auto* collective = op.As<ir::Collective>()) GatherInPlace(op, *collective);
+      AddStaging(op);
+      NoteSymbols(op);
+    });
+    for (int id = 0; id < function_.values.size(); ++id) {
+      const int shared = sharing_.buffer_of[ir::ValueId{id}];
+      if (shared >= 0) plan_.places[ir::ValueId{id}] = homes_[shared];
     }
-    for (const ir::Op& op : ops_) {
-      if (op.As<ir::Reshape>()) plan_.places[op.results[0]] = plan_.places[op.operands[0]];
+    for (const auto& [loop, current, next] : sharing_.swaps) {
+      plan_.swaps.push_back({loop, homes_[current].buffer, homes_[next].buffer});
     }
     plan_.arena_bytes = AssignOffsets(plan_.buffers);
     return std::move(plan_);
   }
 
  private:
-  void TraceUses() {
-    for (ir::ValueId parameter : function_.parameters) source_[parameter] = parameter;
-    for (int at = 0; at < ops_.size(); ++at) {
-      const ir::Op& op = ops_[at];
-      if (op.As<ir::Reshape>()) {
-        source_[op.results[0]] = source_[op.operands[0]];
-        continue;
-      }
-      for (ir::ValueId operand : op.operands) last_use_[source_[operand]] = at;
-      for (ir::ValueId result : op.results) {
-        source_[result] = result;
-        last_use_[result] = at;
-      }
-    }
+  int Add(Buffer::Kind kind, ir::ValueId value) {
+    plan_.buffers.push_back(
+        {.kind = kind, .value = value, .bytes = function_.type(value).MaxBytes()});
+    return static_cast<int>(plan_.buffers.size()) - 1;
   }
 
-  void AddBuffer(Buffer::Kind kind, ir::ValueId value) {
-    plan_.places[source_[value]].buffer = static_cast<int>(plan_.buffers.size());
-    plan_.buffers.push_back({.kind = kind,
-                             .value = value,
-                             .bytes = function_.type(value).MaxBytes(),
-                             .last = last_use_[source_[value]]});
+  void AddPorts() {
+    for (ir::ValueId parameter : function_.parameters) Add(Buffer::Kind::kInput, parameter);
+    for (ir::ValueId result : function_.body.results) Add(Buffer::Kind::kOutput, result);
   }
 
-  bool IsPlaced(ir::ValueId value) const { return plan_.places[value].buffer >= 0; }
+  void AddShared(const ir::Sharing::Buffer& shared) {
+    const auto kind = shared.is_picked ? Buffer::Kind::kPicked : Buffer::Kind::kTemporary;
+    homes_.push_back({shared.port ? *shared.port : Add(kind, shared.values.back())});
+    Buffer& buffer = plan_.buffers[homes_.back().buffer];
+    buffer.first = shared.first;
+    buffer.last = shared.last;
+  }
 
-  void PlaceResults(int at) {
-    const ir::Op& op = ops_[at];
-    for (ir::ValueId result : op.results) {
-      if (!IsPlaced(result)) AddBuffer(Buffer::Kind::kTemporary, result);
-      plan_.buffers[plan_.places[result].buffer].first = at;
+  // The operand is computed into its own row of the result. Not so for a reduce-scatter, whose
+  // small result would keep its large operand alive.
+  void GatherInPlace(const ir::Op& op, const ir::Collective& collective) {
+    if (collective.kind != ir::Collective::Kind::kAllGather) return;
+    const int operand = sharing_.buffer_of[op.operands[0]];
+    const int result = sharing_.buffer_of[op.results[0]];
+    const ir::TensorType& type = function_.type(op.operands[0]);
+    const ir::Index row = type.Elements();
+    Buffer& part = plan_.buffers[homes_[operand].buffer];
+    Buffer& whole = plan_.buffers[homes_[result].buffer];
+    const auto is_alone = [&](int shared) {
+      return sharing_.buffers[shared].values.size() == 1 &&
+             absl::c_none_of(sharing_.swaps, [&](const auto& swap) { return swap.next == shared; });
+    };
+    const bool is_aligned = row.KnownDivisor() * ir::SizeOf(type.dtype) % kTensorAlignment == 0;
+    if (part.kind != Buffer::Kind::kTemporary || part.last != whole.first || !is_alone(operand) ||
+        !is_alone(result) || !is_aligned || gathered_.contains(operand)) {
+      return;
     }
-    if (const auto* collective = op.As<ir::Collective>()) {
-      const ir::ValueId operand = source_[op.operands[0]];
-      if (IsPlaced(operand) || last_use_[operand] != at) return;
-      if (const auto offset = InPlaceOffset(mesh_, *collective, function_.type(op.operands[0]))) {
-        const Place& result = plan_.places[op.results[0]];
-        plan_.places[operand] = {result.buffer, result.offset + *offset};
-      }
-    } else if (const auto* exchange = op.As<ir::Exchange>()) {
-      const int64_t bytes =
-          BoundsOf(mesh_, *exchange).staged * ir::SizeOf(function_.type(op.results[0]).dtype);
-      if (bytes == 0) return;
-      plan_.staging[at] = static_cast<int>(plan_.buffers.size());
-      plan_.buffers.push_back(
-          {.kind = Buffer::Kind::kTemporary, .bytes = bytes, .first = at, .last = at});
+    homes_[operand] = {homes_[result].buffer, mesh_.Position(collective.group) * row};
+    gathered_.insert(result);
+    whole.first = part.first;
+    part.bytes = 0;
+  }
+
+  void AddStaging(const ir::Op& op) {
+    int64_t bytes = IsLibraryCall(op) ? ScratchBytes(function_, op) : 0;
+    if (const auto* exchange = op.As<ir::Exchange>()) {
+      bytes = BoundsOf(mesh_, *exchange).staged * ir::SizeOf(function_.type(op.results[0]).dtype);
+    }
+    const int at = static_cast<int>(plan_.staging.size());
+    plan_.staging.push_back(bytes > 0 ? std::optional<int>(plan_.buffers.size()) : std::nullopt);
+    if (bytes == 0) return;
+    plan_.buffers.push_back(
+        {.kind = Buffer::Kind::kTemporary, .bytes = bytes, .first = at, .last = at});
+  }
+
+  void NoteSymbols(const ir::Op& op) {
+    const auto to_host = [&](const ir::Var& symbol) {
+      if (symbol.kind == ir::Var::Kind::kSymbol) plan_.device_symbols.erase(symbol.id);
+    };
+    const auto* fusion = op.As<ir::Fusion>();
+    if (const auto* define = op.As<ir::Define>()) {
+      plan_.device_symbols[define->symbol.id] = op.operands[0];
+    } else if (const auto* loop = op.As<ir::Loop>()) {
+      loop->trips.ForEachVar(to_host);
+    } else if (fusion != nullptr ? fusion->skeleton == ir::Fusion::Skeleton::kMatmul
+                                 : !op.As<ir::Reshape>() && !op.As<ir::Branch>()) {
+      ForEachSymbol(function_, op, to_host);
     }
   }
 
   const ir::Mesh& mesh_;
   const ir::Function& function_;
-  const std::vector<ir::Op>& ops_;
-  ir::ValueMap<ir::ValueId> source_;  // The value that it is a reshape of, or itself.
-  ir::ValueMap<int> last_use_;        // Of a source, through any reshape.
+  const ir::Sharing sharing_;
+  std::vector<Place> homes_;           // For each shared buffer.
+  absl::flat_hash_set<int> gathered_;  // Those that hold another.
   MemoryPlan plan_;
 };
 
 }  // namespace
+
+bool MemoryPlan::IsOnHost(const ir::Index& index) const {
+  bool known = true;
+  index.ForEachVar([&](const ir::Var& var) {
+    known &= var.kind != ir::Var::Kind::kSymbol || !device_symbols.contains(var.id);
+  });
+  return known;
+}
 
 MemoryPlan PlanMemory(const ir::Mesh& mesh, const ir::Function& function) {
   return Planner(mesh, function).Plan();

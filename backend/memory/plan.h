@@ -4,7 +4,9 @@
 #include <optional>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "ir/module.h"
+#include "ir/sharing/sharing.h"
 
 namespace tdsl::backend {
 
@@ -12,12 +14,13 @@ inline constexpr int64_t kArenaAlignment = 256;
 
 // Memory that one or more values share.
 struct Buffer {
-  enum class Kind : uint8_t { kInput, kOutput, kTemporary };
+  enum class Kind : uint8_t { kInput, kOutput, kTemporary, kPicked /* one of several others */ };
   Kind kind;
-  // The value that fills it: of several, the last one written. None for an exchange's staging.
+  // The value that fills it: of several, the last one written. None for an op's staging.
   std::optional<ir::ValueId> value;
   int64_t bytes = 0;  // On the device that needs most.
-  // Of a temporary: the first and last op that touch it, and its place in the arena.
+  // Of a temporary: the first and last op that touch it, in the order of ir::ForEachOp, and its
+  // place in the arena.
   int first = 0;
   int last = 0;
   int64_t offset = 0;
@@ -29,15 +32,21 @@ struct Place {
 };
 
 struct MemoryPlan {
-  std::vector<Buffer> buffers;              // The inputs, then the outputs, then the temporaries.
-  ir::ValueMap<Place> places;               // For the values of the function's own block.
-  std::vector<std::optional<int>> staging;  // For each op, the buffer that it packs pieces in.
+  // The inputs, then the outputs, then the rest. An output that updates an input goes unused.
+  std::vector<Buffer> buffers;
+  ir::ValueMap<Place> places;               // For all values that are not private to a fusion.
+  std::vector<std::optional<int>> staging;  // For each op, a buffer that it needs while it runs.
+  std::vector<ir::Sharing::Swap> swaps;
+  // The symbols that the host never needs. Kernels read each from the value that defines it.
+  absl::flat_hash_map<int, ir::ValueId> device_symbols;
   int64_t arena_bytes = 0;
+
+  bool IsOnHost(const ir::Index& index) const;
 };
 
 // Where each value of a fused entry point lives. Results are computed straight into the caller's
-// buffers, reshapes are aliases, and an all-reduce or all-gather that is the last to use a
-// temporary works in place.
+// buffers, reshapes are aliases, and updates work in place. So does an all-reduce or all-gather
+// that is the last to use a temporary.
 MemoryPlan PlanMemory(const ir::Mesh& mesh, const ir::Function& function);
 
 }  // namespace tdsl::backend

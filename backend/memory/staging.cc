@@ -105,6 +105,31 @@ int64_t Bound(std::span<const Side> dims, bool foreign_only) {
   return foreign_only ? std::min(all.constant(), foreign.constant()) : all.constant();
 }
 
+bool UsesSymbols(const ir::Box& box) {
+  return absl::c_any_of(box, [](const ir::Interval& interval) {
+    return interval.begin.Uses(ir::Var::Kind::kSymbol) ||
+           interval.count.Uses(ir::Var::Kind::kSymbol);
+  });
+}
+
+// The largest sizes need not be the worst, so this goes by the bounds of the boxes alone.
+ExchangeBounds BoundsForAnySizes(const ir::Mesh& mesh, const ir::Exchange& exchange) {
+  ir::Index piece = 1;
+  ir::Index received = 1;
+  bool contiguous = true;
+  for (size_t dim = 0; dim < exchange.have.size(); ++dim) {
+    const ir::Interval& have = exchange.have[dim];
+    const ir::Interval& need = exchange.need[dim];
+    // Within a group, equal boxes mean equal overlaps only if they do not move with it.
+    const bool is_same = have == need && Filter(AxesOf({have}), exchange.group, true).empty();
+    contiguous &= need.step == 1 && (piece == 1 || is_same);
+    piece = piece * std::min(have.count.bound(), need.count.bound());
+    received = received * need.count.bound();
+  }
+  const int64_t pieces = mesh.Size(Filter(AxesOf(exchange.need), exchange.group, true));
+  return {contiguous ? 0 : (piece * pieces + received).constant(), received.constant()};
+}
+
 }  // namespace
 
 tdsl::Interval OnDevice(const ir::Interval& interval, const ir::Device& device) {
@@ -119,6 +144,8 @@ tdsl::Box OnDevice(const ir::Box& box, const ir::Device& device) {
 }
 
 ExchangeBounds BoundsOf(const ir::Mesh& mesh, const ir::Exchange& exchange) {
+  if (UsesSymbols(exchange.have) || UsesSymbols(exchange.need))
+    return BoundsForAnySizes(mesh, exchange);
   const ir::MeshAxes& group = exchange.group;
   std::vector<Side> send(exchange.have.size());
   std::vector<Side> receive(exchange.have.size());

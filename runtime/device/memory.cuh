@@ -48,6 +48,12 @@ __device__ __forceinline__ void scatter(F address_of, const Value& value, int64_
   }
 }
 
+template <typename T>
+__device__ __forceinline__ bool store_if(bool holds, T* address, const T& value) {
+  if (holds) *address = value;
+  return holds;
+}
+
 // For the end of a tensor, where only `left` elements may remain.
 template <int N, typename T>
 __device__ __forceinline__ Vec<T, N> load(const T* address, int64_t left) {

@@ -72,11 +72,11 @@ class Columns {
     return result;
   }
 
-  // f(column) in each lane.
+  // f(column), or f(column, lane), in each lane.
   template <typename F>
   __device__ __forceinline__ auto generate(F f) const {
-    Lanes<decltype(f(0))> result{};
-    for_each([&](int column, int i) { result.lanes[i] = f(column); });
+    Lanes<decltype(at_lane(f, 0, 0))> result{};
+    for_each([&](int column, int i) { result.lanes[i] = at_lane(f, i, column); });
     return result;
   }
 

@@ -56,11 +56,11 @@ class Tile {
     return result;
   }
 
-  // f(row, column) in each lane.
+  // f(row, column), or f(row, column, lane), in each lane.
   template <typename F>
   __device__ __forceinline__ auto generate(F f) const {
-    Lanes<decltype(f(0, 0))> result{};
-    for_each([&](int row, int column, int i) { result.lanes[i] = f(row, column); });
+    Lanes<decltype(at_lane(f, 0, 0, 0))> result{};
+    for_each([&](int row, int column, int i) { result.lanes[i] = at_lane(f, i, row, column); });
     return result;
   }
 

@@ -63,4 +63,20 @@ __device__ __forceinline__ auto map(F f, const Args&... args) {
   }
 }
 
+// f(), or if not `holds` then `otherwise` in every lane.
+template <typename F, typename T>
+__device__ __forceinline__ auto when(bool holds, F f, T otherwise) {
+  return holds ? f() : map([&](T) { return otherwise; }, decltype(f()){});
+}
+
+// f(position...), with the lane's number too if `f` takes that.
+template <typename F, typename... Position>
+__device__ __forceinline__ auto at_lane(F f, [[maybe_unused]] int i, Position... position) {
+  if constexpr (requires { f(position...); }) {
+    return f(position...);
+  } else {
+    return f(position..., i);
+  }
+}
+
 }  // namespace tdsl

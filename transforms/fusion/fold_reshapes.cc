@@ -14,17 +14,18 @@ namespace {
 
 void ReadThroughReshapes(Rewriter& rewriter, ir::Op& op) {
   const ir::Function& function = rewriter.function();
-  SubstituteReads(
-      function, op, [&](ir::ComputeBuilder& builder, ir::ValueId value, const auto& at) {
-        std::optional<ir::NodeId> element;
-        const ir::Op* producer = rewriter.Definition(value);
-        if (producer == nullptr || !producer->As<ir::Reshape>()) return element;
-        const ir::ValueId source = producer->operands[0];
-        const auto indices =
-            IndicesBeforeReshape(function.type(source).shape, function.type(value).shape, at);
-        if (indices && WithinBudget(*indices)) element = builder.Load(source, *indices);
-        return element;
-      });
+  SubstituteReads(function, op,
+                  [&](ir::ComputeBuilder& builder, ir::ValueId value, const ir::Read& read) {
+                    std::optional<ir::NodeId> element;
+                    const ir::Op* producer = rewriter.Definition(value);
+                    if (producer == nullptr || !producer->As<ir::Reshape>()) return element;
+                    const ir::ValueId source = producer->operands[0];
+                    const auto indices = IndicesBeforeReshape(
+                        function.type(source).shape, function.type(value).shape, read.indices);
+                    if (indices && WithinBudget(*indices))
+                      element = builder.Load(source, *indices, read.guards);
+                    return element;
+                  });
 }
 
 bool KeepsAddresses(const ir::Function& function, const ir::Op& op) {

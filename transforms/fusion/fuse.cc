@@ -15,7 +15,9 @@
 #include "absl/algorithm/container.h"
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/container/node_hash_map.h"
 #include "ir/matmul.h"
+#include "ir/regions.h"
 #include "transforms/fusion/group.h"
 #include "transforms/passes.h"
 #include "transforms/rewriter.h"
@@ -31,18 +33,22 @@ constexpr int kMaxCopies = 3;
 // The most readers of a tensor that are tried as siblings. It keeps the search linear.
 constexpr int kMaxSiblings = 8;
 
-// The caller's result buffers are distinct from each other and from the arguments.
+// The caller's result buffers are distinct from each other and from the other arguments. Copies
+// that are made now can join the kernels that compute their sources.
 void CopySharedResults(ir::Function& function) {
   ir::ValueMap<std::optional<ValueId>> reshaped(function);
   for (const ir::Op& op : function.body.ops) {
-    if (op.As<ir::Reshape>())
-      reshaped[op.results[0]] = reshaped[op.operands[0]].value_or(op.operands[0]);
+    if (!op.As<ir::Reshape>()) continue;
+    reshaped[op.results[0]] = reshaped[op.operands[0]].value_or(op.operands[0]);
   }
   absl::flat_hash_set<ValueId> taken(function.parameters.begin(), function.parameters.end());
   ir::Builder builder(function);
   builder.set_origin({function.location});
-  for (ValueId& result : function.body.results) {
-    if (taken.insert(reshaped[result].value_or(result)).second) continue;
+  for (int i = 0; i < function.outputs.size(); ++i) {
+    ValueId& result = function.body.results[i];
+    const ValueId source = reshaped[result].value_or(result);
+    const std::optional<int> input = function.outputs[i].updates;
+    if (taken.insert(source).second || (input && function.parameters[*input] == source)) continue;
     ir::ComputeBuilder copy(function, function.type(result).shape);
     result = builder.Map(copy, copy.Load(result, copy.space().vars()));
   }
@@ -65,15 +71,15 @@ std::optional<std::vector<Index>> Matching(const ir::Space& space,
 
 class Fuser {
  public:
-  explicit Fuser(ir::Function& function)
+  Fuser(ir::Function& function, ir::Block& block)
       : function_(function),
-        ops_(std::exchange(function.body.ops, {})),
-        readers_(function),
+        block_(block),
+        ops_(std::exchange(block.ops, {})),
         groups_(ops_.size()) {}
 
   void Run(const ir::ValueMap<int>& uses) {
     const int count = static_cast<int>(ops_.size());
-    for (ValueId result : function_.body.results) readers_[result].push_back({count});
+    for (ValueId result : block_.results) readers_[result].push_back({count});
     for (int step = count - 1; step >= 0; --step) {
       if (ops_[step].As<ir::Compute>() && !AsMatmul(function_, ops_[step])) {
         Place(step);
@@ -84,9 +90,10 @@ class Fuser {
     }
     for (int step = 0; step < count; ++step) {
       if (groups_[step]) {
-        function_.body.ops.push_back(groups_[step]->Build(function_, uses));
+        block_.ops.push_back(
+            groups_[step]->Build(function_, [&](ValueId value) { return uses[value] > 0; }));
       } else if (!ops_[step].As<ir::Compute>()) {
-        function_.body.ops.push_back(ops_[step]);
+        block_.ops.push_back(std::move(ops_[step]));
       }
     }
   }
@@ -100,7 +107,7 @@ class Fuser {
 
   // For each step that reads the results of `op`, the one place where it does, if there is only
   // one.
-  absl::btree_map<int, std::optional<std::vector<Index>>> ReadersOf(const ir::Op& op) const {
+  absl::btree_map<int, std::optional<std::vector<Index>>> ReadersOf(const ir::Op& op) {
     absl::btree_map<int, std::optional<std::vector<Index>>> steps;
     for (ValueId result : op.results) {
       for (const auto& [step, at] : readers_[result]) {
@@ -126,17 +133,17 @@ class Fuser {
       return reader.second && groups_[reader.first]->CanTake(op, *reader.second, stored);
     };
     const bool may_stay_on_chip =
-        readers.size() <= (IsCheapToRepeat(op) ? kMaxCopies : 1) &&
+        !readers.empty() && readers.size() <= (IsCheapToRepeat(op) ? kMaxCopies : 1) &&
         absl::c_all_of(readers, [&](const auto& reader) { return takes(reader, false); });
     if (may_stay_on_chip) {
       for (const auto& [reader, at] : readers) {
         groups_[reader]->Take(op, *at, false);
         NoteReads(op, reader);
       }
-    } else if (const auto& first = *readers.begin(); takes(first, true)) {
-      groups_[first.first]->Take(op, *first.second, true);
-      NoteReads(op, first.first);
-    } else if (!JoinSibling(op, readers.begin()->first)) {
+    } else if (const auto first = readers.begin(); !readers.empty() && takes(*first, true)) {
+      groups_[first->first]->Take(op, *first->second, true);
+      NoteReads(op, first->first);
+    } else if (!JoinSibling(op, readers.empty() ? static_cast<int>(ops_.size()) : first->first)) {
       groups_[step].emplace(function_, op);
       NoteReads(op, step);
     }
@@ -148,7 +155,8 @@ class Fuser {
     const ir::Compute& compute = *op.As<ir::Compute>();
     for (const ir::Node& node : compute.body.nodes) {
       const auto* read = node.As<ir::Read>();
-      if (read == nullptr || read->indices.empty()) continue;
+      const bool is_check = compute.role == ir::Compute::Role::kCheck;
+      if (read == nullptr || !read->IsPlain() || (read->indices.empty() && !is_check)) continue;
       const std::vector<Reader>& others = readers_[op.operands[read->operand]];
       for (const auto& [step, at] : others | std::views::reverse | std::views::take(kMaxSiblings)) {
         if (!at || step >= needed) continue;
@@ -165,16 +173,20 @@ class Fuser {
   // `op` has just joined the group at `step`.
   void NoteReads(const ir::Op& op, int step) {
     for (const ir::Node& node : op.As<ir::Compute>()->body.nodes) {
-      if (const auto* read = node.As<ir::Read>()) {
-        readers_[op.operands[read->operand]].push_back(
-            {step, SubstituteAxes(read->indices, groups_[step]->last_position())});
+      const auto* read = node.As<ir::Read>();
+      if (read == nullptr) continue;
+      const ValueId value = op.operands[read->operand];
+      Reader& reader = readers_[value].emplace_back(step);
+      if (read->IsPlain() && value != BaseOf(op)) {
+        reader.at = SubstituteAxes(read->indices, groups_[step]->last_position());
       }
     }
   }
 
   ir::Function& function_;
+  ir::Block& block_;
   std::vector<ir::Op> ops_;
-  ir::ValueMap<std::vector<Reader>> readers_;
+  absl::node_hash_map<ValueId, std::vector<Reader>> readers_;
   std::vector<std::optional<Group>> groups_;  // By step.
 };
 
@@ -184,7 +196,7 @@ void Fuse(ir::Module& module) {
   for (ir::Function& function : module.functions) {
     CopySharedResults(function);
     const ir::ValueMap<int> uses = CountUses(function);
-    Fuser(function).Run(uses);
+    ChangeBlocks(function.body, [&](ir::Block& block) { Fuser(function, block).Run(uses); });
   }
 }
 

@@ -93,11 +93,31 @@ bool Group::WouldRepeatCostlyWork(const ir::Op& op, const std::vector<Index>& at
          absl::c_any_of(at, [&](const Index& index) { return index.UsesAxis(space_.size() - 1); });
 }
 
+// An update can work in place only if each thread reads no more of the base than its own targets.
+bool Group::WouldReadTheBase(const ir::Op& op, const std::vector<Index>& at) const {
+  const Member& root = members_.front();
+  const ir::Read& target = root.op->As<ir::Compute>()->target();
+  return absl::c_any_of(op.As<ir::Compute>()->body.nodes, [&](const ir::Node& node) {
+    const auto* read = node.As<ir::Read>();
+    return read != nullptr && op.operands[read->operand] == BaseOf(*root.op) &&
+           !(read->IsPlain() && target.IsPlain() &&
+             SubstituteAxes(read->indices, at) == SubstituteAxes(target.indices, root.position));
+  });
+}
+
 bool Group::CanTake(const ir::Op& op, const std::vector<Index>& at, bool stored) const {
   const ir::Compute& compute = *op.As<ir::Compute>();
   if (nodes_ + compute.body.nodes.size() > kMaxNodes || !WithinBudget(at) ||
       tensors_.size() + op.operands.size() > kMaxTensors) {
     return false;
+  }
+  if (BaseOf(op)) return false;
+  if (BaseOf(*members_.front().op) && (compute.reducer || WouldReadTheBase(op, at))) return false;
+  if (compute.role == ir::Compute::Role::kCheck) {
+    // It may run many times for each of its points, but not never.
+    const std::optional<std::vector<int>> rest = AxesBeside(compute.space, at);
+    return rest &&
+           absl::c_all_of(*rest, [&](int axis) { return space_.extent(axis).range().low > 0; });
   }
   if (compute.reducer) return CanReduce(op, at);
   if (!stored) return !WouldRepeatCostlyWork(op, at);
@@ -160,7 +180,7 @@ ir::Fusion Group::Describe() const {
   return fusion;
 }
 
-ir::Op Group::Build(ir::Function& function, const ir::ValueMap<int>& uses) const {
+ir::Op Group::Build(ir::Function& function, absl::FunctionRef<bool(ValueId)> is_used) const {
   ir::Op fusion{.kind = Describe(), .origin = members_.front().op->origin};
   ir::Block& region = fusion.regions.emplace_back();
   absl::flat_hash_map<ValueId, ValueId> inside;
@@ -172,7 +192,7 @@ ir::Op Group::Build(ir::Function& function, const ir::ValueMap<int>& uses) const
       operand = entry->second;
     }
     for (ValueId& result : op.results) {
-      const bool stored = member.stored && uses[result] > 0;
+      const bool stored = member.stored && is_used(result);
       if (stored) region.results.push_back(result);
       const ValueId original = result;
       result = inside[original] = stored ? original : function.AddValue(function[original]);

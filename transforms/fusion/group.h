@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
 #include "ir/module.h"
 
 namespace tdsl::transforms {
@@ -24,7 +25,7 @@ class Group {
   const std::vector<ir::Index>& last_position() const { return members_.back().position; }
 
   // The fusion op. Results that are not stored get new ids, since another group may have them too.
-  ir::Op Build(ir::Function& function, const ir::ValueMap<int>& uses) const;
+  ir::Op Build(ir::Function& function, absl::FunctionRef<bool(ir::ValueId)> is_used) const;
 
  private:
   struct Member {
@@ -40,6 +41,7 @@ class Group {
                                              const std::vector<ir::Index>& at) const;
   bool CanReduce(const ir::Op& op, const std::vector<ir::Index>& at) const;
   bool WouldRepeatCostlyWork(const ir::Op& op, const std::vector<ir::Index>& at) const;
+  bool WouldReadTheBase(const ir::Op& op, const std::vector<ir::Index>& at) const;
   ir::Fusion Describe() const;
 
   const ir::Function* function_;

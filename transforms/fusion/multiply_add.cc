@@ -13,7 +13,7 @@ using ir::ScalarOp;
 
 // The application that a compute without a reducer yields, if it is `op` on f32 or f64.
 const ir::Apply* YieldOf(const ir::Op* compute_op, ScalarOp op) {
-  const auto* compute = compute_op != nullptr ? compute_op->As<ir::Compute>() : nullptr;
+  const ir::Compute* compute = compute_op != nullptr ? AsCompute(*compute_op) : nullptr;
   if (compute == nullptr || compute->reducer) return nullptr;
   const ir::Node& yield = compute->body.nodes[compute->body.yields[0]];
   return IsFloat(yield.dtype) && SizeOf(yield.dtype) >= 4 ? yield.AsApply(op) : nullptr;
@@ -32,16 +32,16 @@ void Contract(Rewriter& rewriter, const ir::ValueMap<int>& uses, ir::Op& op) {
     if (read == nullptr || (other != nullptr && other->operand == read->operand)) continue;
     const ir::ValueId product = op.operands[read->operand];
     const ir::Op* producer = rewriter.Definition(product);
-    if (uses[product] != 1 || read->indices != compute.space.vars() ||
+    if (uses[product] != 1 || !read->IsPlain() || read->indices != compute.space.vars() ||
         YieldOf(producer, ScalarOp::kMultiply) == nullptr) {
       continue;
     }
 
     ir::ComputeBuilder builder(function, compute.space);
     const ir::NodeId whole = builder.Inline(*producer, read->indices)[0];
-    const ir::NodeId addend = other != nullptr
-                                  ? builder.Load(op.operands[other->operand], other->indices)
-                                  : builder.Add(compute.body.nodes[sum->args[1 - side]]);
+    const ir::NodeId addend =
+        other != nullptr ? builder.Load(op.operands[other->operand], other->indices, other->guards)
+                         : builder.Add(compute.body.nodes[sum->args[1 - side]]);
     const ir::Apply* factors = builder.node(whole).AsApply(ScalarOp::kMultiply);
     if (factors == nullptr) continue;
     const ir::NodeId fused =

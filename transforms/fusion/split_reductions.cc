@@ -7,6 +7,8 @@
 //   y = sum(part[p] for p)
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "fmt/format.h"
 #include "transforms/fusion/skeleton.h"
@@ -72,7 +74,15 @@ std::vector<ir::ValueId> ReduceChunks(Rewriter& rewriter, const ir::Op& op, int6
       point.push_back(chunks.AddReducedAxis({extent, dim.name}, name));
     }
   }
-  return rewriter.Reduce(chunks, *compute.reducer, chunks.Inline(op, point));
+  const std::vector<ir::NodeId> yields = chunks.Inline(op, point);
+  std::vector<ir::TensorType> types;
+  types.reserve(yields.size());
+  for (ir::NodeId yield : yields) {
+    types.push_back({chunks.node(yield).dtype, chunks.space().ParallelShape()});
+  }
+  ir::Op first_step = op;
+  chunks.Rebuild(first_step, yields);
+  return rewriter.Add(std::move(first_step), std::move(types));
 }
 
 void SplitReduction(Rewriter& rewriter, ir::Op& op, int64_t parts) {

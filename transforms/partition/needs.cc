@@ -56,18 +56,20 @@ struct Cluster {
 
 }  // namespace
 
-std::vector<Region> RegionsRead(const ir::Function& function, const Rule& rule,
+std::vector<Region> RegionsRead(const ir::Function& function, const ir::Op& op,
                                 const Region& points) {
+  const std::vector<Access> accesses = AccessesOf(op);
+  const ir::Space& space = op.As<ir::Compute>()->space;
   std::vector<Cluster> clusters;
   std::vector<size_t> cluster_of;
-  for (const Access& access : rule.accesses) {
+  for (const Access& access : accesses) {
     const auto home = absl::c_find_if(clusters, [&](Cluster& c) { return c.Absorb(access); });
     cluster_of.push_back(home - clusters.begin());
     if (home != clusters.end()) continue;
     const ir::Shape& shape = function.type(access.value).shape;
     ir::Box reach;
     for (int d = 0; d < shape.size(); ++d) {
-      reach.push_back(Reach(access.indices[d], points.box, shape[d].extent));
+      reach.push_back(ReachWithin(access.indices[d], space, points.box, shape[d].extent));
     }
     clusters.push_back({&access, std::move(reach), std::vector<Offsets>(shape.size())});
   }

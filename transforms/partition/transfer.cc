@@ -29,7 +29,7 @@ bool MovesWith(const ir::Interval& interval, const MeshAxes& group) {
 std::string Reason(const Region& have, const Region& need, const Subject& subject,
                    const ir::Mesh& mesh) {
   int d = 0;
-  while (Covers(have.box[d], need.box[d])) ++d;
+  while (Covers(have, need, subject.shape, d)) ++d;
   const ir::Dim& dim = subject.shape[d];
   const std::string along = dim.name.empty() ? fmt::format("dimension {}", d) : dim.name;
   std::string wanted = "parts that other devices hold";
@@ -48,8 +48,15 @@ Region Region::Of(const ir::Shape& whole, const Split& axes, const ir::Mesh& mes
   return {Shard(whole, {axes}, mesh), axes};
 }
 
-bool Covers(const Region& outer, const Region& inner) {
-  return absl::c_equal(outer.box, inner.box, ir::Covers);
+bool Covers(const Region& have, const Region& need, const ir::Shape& whole, int d) {
+  return have.box[d] == ir::Interval{0, whole[d].extent} || Covers(have.box[d], need.box[d]);
+}
+
+bool Covers(const Region& have, const Region& need, const ir::Shape& whole) {
+  for (int d = 0; d < whole.size(); ++d) {
+    if (!Covers(have, need, whole, d)) return false;
+  }
+  return true;
 }
 
 bool Transfers::IsEvenShard(const Region& region, int dim, const ir::Shape& whole) const {
@@ -101,7 +108,7 @@ std::optional<Split> Transfers::AxesToGather(const Region& have, const Region& n
                                              const ir::Shape& whole) const {
   Split gathered(whole.size());
   for (int d = 0; d < whole.size(); ++d) {
-    if (Covers(have.box[d], need.box[d])) continue;
+    if (Covers(have, need, whole, d)) continue;
     const auto [dropped, unmatched] = absl::c_mismatch(have.axes[d], need.axes[d]);
     if (unmatched != need.axes[d].end() || !IsEvenShard(have, d, whole) ||
         !IsEvenShard(need, d, whole)) {
@@ -113,7 +120,7 @@ std::optional<Split> Transfers::AxesToGather(const Region& have, const Region& n
 }
 
 Held Transfers::Move(const Held& from, const Region& need, const Subject& subject) {
-  if (Covers(from.region, need)) return Narrow(from, need);
+  if (Covers(from.region, need, subject.shape)) return Narrow(from, need);
   return Move(from, need, subject.shape, Reason(from.region, need, subject, mesh_));
 }
 
@@ -151,7 +158,7 @@ Held Transfers::Move(const Held& from, const Region& need, const ir::Shape& whol
 
   MeshAxes group;
   for (int d = 0; d < whole.size(); ++d) {
-    if (!Covers(have.box[d], need.box[d])) group = Concatenate({group, have.axes[d]});
+    if (!Covers(have, need, whole, d)) group = Concatenate({group, have.axes[d]});
     const Index& count = need.box[d].count;
     type.shape.push_back(count == whole[d].extent ? whole[d] : ir::Dim{count});
   }

@@ -22,7 +22,9 @@ struct Held {
   Region region;
 };
 
-bool Covers(const Region& outer, const Region& inner);
+// Whether every device holds what it needs along dimension `d` of a tensor, or along all of them.
+bool Covers(const Region& have, const Region& need, const ir::Shape& whole, int d);
+bool Covers(const Region& have, const Region& need, const ir::Shape& whole);
 
 // A whole tensor in the user's terms, for the reasons on collectives.
 struct Subject {

@@ -12,7 +12,7 @@
 namespace tdsl::transforms {
 
 // A split for each op of a function, or for some of them, and what that costs. It keeps the
-// shardings of the function's values in step. Ops are numbered by their place in the body.
+// shardings of the function's values in step. Ops are numbered as RulesFor lists them.
 class Assignment {
  public:
   // A demand, and how many reads make it. They share one transfer.
@@ -28,6 +28,8 @@ class Assignment {
   // Those of the ops that have a split, and of the function's results.
   const std::vector<SharedDemand>& demands(ir::ValueId value) const { return demands_[value]; }
 
+  // Whether `axes` may split that axis of the op.
+  bool Allows(int op, int axis, const ir::MeshAxes& axes) const;
   void Set(int op, Split split);
 
   struct Cost {
@@ -42,7 +44,8 @@ class Assignment {
   struct Choice {
     Rule rule;
     std::optional<Split> split;
-    std::vector<Demand> demands;  // For each access.
+    // For each access; but what a loop gives back to its start has none until it is computed.
+    std::vector<Demand> demands;
     double work = 0;
   };
 
@@ -52,6 +55,7 @@ class Assignment {
   const ir::Mesh& mesh_;
   std::vector<Choice> choices_;
   ir::ValueMap<std::vector<SharedDemand>> demands_;
+  ir::ValueMap<double> repeats_;
 };
 
 }  // namespace tdsl::transforms

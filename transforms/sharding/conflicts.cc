@@ -40,9 +40,17 @@ std::vector<Thread> FindThreads(const Assignment& assignment) {
   ir::ValueMap<int> first_dim(function);
   for (ir::ValueId value : function.parameters)
     first_dim[value] = add_nodes(function.type(value).rank());
+  std::vector<int> first_axes;
   for (int op = 0; op < assignment.size(); ++op) {
-    const int first_axis = add_nodes(assignment.rule(op).space.size());
-    for (ir::ValueId result : function.body.ops[op].results) first_dim[result] = first_axis;
+    const Rule& rule = assignment.rule(op);
+    first_axes.push_back(add_nodes(rule.space.size()));
+    for (ir::ValueId result : rule.results) {
+      const int rank = function.type(result).rank();
+      first_dim[result] = rank == rule.space.parallel ? first_axes[op] : add_nodes(rank);
+    }
+  }
+  for (int op = 0; op < assignment.size(); ++op) {
+    const int first_axis = first_axes[op];
     for (const Access& access : assignment.rule(op).accesses) {
       for (int d = 0; d < access.indices.size(); ++d) {
         if (const std::optional<int> axis = LeadingAxis(access.indices[d])) {
@@ -58,7 +66,7 @@ std::vector<Thread> FindThreads(const Assignment& assignment) {
     const Rule& rule = assignment.rule(op);
     for (int axis = 0; axis < rule.space.size(); ++axis) {
       if (!rule.may_split[axis]) continue;
-      Thread& thread = by_root[root(first_dim[function.body.ops[op].results[0]] + axis)];
+      Thread& thread = by_root[root(first_axes[op] + axis)];
       if (!thread.ops.empty() && thread.ops.back() == op) continue;
       thread.ops.push_back(op);
       thread.axes.push_back(axis);
@@ -98,9 +106,10 @@ bool Improve(Assignment& assignment, const Thread& thread) {
   for (int op : thread.ops) original.push_back(*assignment.split(op));
   const auto apply = [&](const MeshAxes* option) {
     for (int i = 0; i < original.size(); ++i) {
-      assignment.Set(thread.ops[i], option != nullptr
-                                        ? Reassigned(original[i], thread.axes[i], *option)
-                                        : original[i]);
+      const bool changes =
+          option != nullptr && assignment.Allows(thread.ops[i], thread.axes[i], *option);
+      assignment.Set(thread.ops[i],
+                     changes ? Reassigned(original[i], thread.axes[i], *option) : original[i]);
     }
   };
 

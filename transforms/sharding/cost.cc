@@ -4,6 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "ir/box.h"
+#include "ir/symbols.h"
 
 namespace tdsl::transforms {
 namespace {
@@ -39,6 +40,14 @@ double Overlap(const Demand::Run& need, const Demand::Run& have) {
   return static_cast<double>(count);
 }
 
+// With the largest sizes, and inside a `manual` function on the first device.
+ir::Index Typical(const ir::Index& index) {
+  if (!index.Uses(ir::Var::Kind::kDevice)) return AtLargest(index);
+  return AtLargest(index).Substitute([](const ir::Var& var) {
+    return var.kind == ir::Var::Kind::kDevice ? ir::Index(0) : ir::Index(var);
+  });
+}
+
 double Elements(const std::vector<Demand::Run>& runs) {
   double elements = 1;
   for (const Demand::Run& run : runs) elements *= static_cast<double>(run.count);
@@ -58,7 +67,8 @@ Demand DemandOf(const ir::Function& function, const ir::Space& space, const Acce
       points.push_back({run.begin, run.count});
     }
     for (int d = 0; d < shape.size(); ++d) {
-      const auto [begin, count, step] = Reach(access.indices[d], points, shape[d].extent);
+      const auto [begin, count, step] =
+          ReachWithin(Typical(access.indices[d]), space, points, shape[d].extent.bound());
       demand.runs[device].push_back({begin.constant(), count.constant(), step});
     }
   }
@@ -96,8 +106,8 @@ double ReduceCost(const ir::TensorType& type, const ir::Sharding& held, const De
   return (scattered ? 1 : 2) * (n - 1) / n * bytes + kCostOfACollective;
 }
 
-double WorkCost(const ir::Function& function, const ir::Op& op, const Rule& rule,
-                const Split& split, const std::vector<Demand>& demands, const ir::Mesh& mesh) {
+double WorkCost(const ir::Function& function, const Rule& rule, const Split& split,
+                const std::vector<Demand>& demands, const ir::Mesh& mesh) {
   double points = 1;
   double written = 1;
   for (int axis = 0; axis < rule.space.size(); ++axis) {
@@ -105,7 +115,7 @@ double WorkCost(const ir::Function& function, const ir::Op& op, const Rule& rule
         ShardOn(kFirst, rule.space.extent(axis).bound(), split[axis], mesh).count);
     if (axis < rule.space.parallel) written = points;
   }
-  double bytes = written * SizeOf(function.type(op.results[0]).dtype);
+  double bytes = written * SizeOf(function.type(rule.results[0]).dtype);
   bool narrow = true;
   for (int i = 0; i < demands.size(); ++i) {
     const int size = SizeOf(function.type(rule.accesses[i].value).dtype);

@@ -36,7 +36,7 @@ double ReduceCost(const ir::TensorType& type, const ir::Sharding& held, const De
                   const ir::Mesh& mesh);
 
 // Of one device's arithmetic and memory traffic.
-double WorkCost(const ir::Function& function, const ir::Op& op, const Rule& rule,
-                const Split& split, const std::vector<Demand>& demands, const ir::Mesh& mesh);
+double WorkCost(const ir::Function& function, const Rule& rule, const Split& split,
+                const std::vector<Demand>& demands, const ir::Mesh& mesh);
 
 }  // namespace tdsl::transforms

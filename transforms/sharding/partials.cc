@@ -2,10 +2,12 @@
 
 #include <cmath>
 #include <ranges>
+#include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
 #include "ir/matmul.h"
+#include "ir/regions.h"
 #include "transforms/rewriter.h"
 
 namespace tdsl::transforms {
@@ -32,7 +34,7 @@ bool IsLinear(const ir::Body& body, Reducer reducer) {
   std::vector<bool> linear;
   const auto is_linear = [&](const ir::Node& node) -> bool {
     const auto* apply = node.As<ir::Apply>();
-    if (apply == nullptr) return node.As<ir::Read>() != nullptr;
+    if (apply == nullptr) return node.As<ir::Read>() != nullptr && node.As<ir::Read>()->IsPlain();
     const ir::NodeId a = apply->args.front();
     const ir::NodeId b = apply->args.back();
     const bool sums = reducer == Reducer::kSum;
@@ -85,7 +87,7 @@ bool ReadsOwnShares(const ir::Function& function, const ir::Op& op, const ir::Me
 
 // Whether `op` could take its operands unreduced. `open` marks the partial values that may stay so.
 bool CanDefer(const ir::Function& function, const ir::Op& op, const ir::ValueMap<char>& open) {
-  const auto* compute = op.As<ir::Compute>();
+  const ir::Compute* compute = AsCompute(op);
   if (compute == nullptr || op.operands.empty()) return false;
   const ir::Sharding& first = *function[op.operands[0]].sharding;
   const bool alike = absl::c_all_of(op.operands, [&](ValueId operand) {
@@ -109,7 +111,8 @@ void DeferReductions(ir::Function& function) {
   const ir::ValueMap<int> uses = CountUses(function);
   ir::ValueMap<char> open(function);
   std::vector<std::pair<const ir::Op*, ir::Sharding>> deferring;  // With the sharding it had.
-  for (const ir::Op& op : function.body.ops) {
+  ForEachOp(std::as_const(function).body, [&](const ir::Op& op) {
+    if (AsCompute(op) == nullptr) return;
     const ValueId result = op.results[0];
     ir::Sharding& sharding = *function[result].sharding;
     if (CanDefer(function, op, open) && BytesSaved(function, op) >= 0) {
@@ -123,7 +126,7 @@ void DeferReductions(ir::Function& function) {
     open[result] = static_cast<char>(!sharding.partial.empty() && op.results.size() == 1 &&
                                      uses[result] == 1 &&
                                      PartialType(function, op, 0) == function.type(result).dtype);
-  }
+  });
 
   // Each op that runs on shares rounds differently, so take back those that lead to no saving.
   ir::ValueMap<char> leads_to_saving(function);

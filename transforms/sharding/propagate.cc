@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "ir/regions.h"
 #include "transforms/passes.h"
 #include "transforms/sharding/assignment.h"
 #include "transforms/sharding/conflicts.h"
@@ -30,9 +31,9 @@ constexpr int kMaxCandidates = 256;
 // gain.
 constexpr double kGainNeededToRepeatWork = 2;
 
-// Every way to give each axis one of its `options`, or nothing, using no mesh axis twice.
-std::vector<Split> Combinations(const std::vector<std::vector<MeshAxes>>& options) {
-  std::vector<Split> splits = {Split(options.size())};
+// Every way to give each axis one of its `options`, or what is `fixed`, using no mesh axis twice.
+std::vector<Split> Combinations(const std::vector<std::vector<MeshAxes>>& options, Split fixed) {
+  std::vector<Split> splits = {std::move(fixed)};
   for (int axis = 0; axis < options.size(); ++axis) {
     for (int i = static_cast<int>(splits.size()) - 1; i >= 0; --i) {
       for (const MeshAxes& option : options[axis]) {
@@ -50,28 +51,28 @@ std::vector<Split> Combinations(const std::vector<std::vector<MeshAxes>>& option
 
 std::vector<Split> Candidates(const Assignment& assignment, int number) {
   const ir::Function& function = assignment.function();
-  const ir::Op& op = function.body.ops[number];
   const Rule& rule = assignment.rule(number);
-  if (const auto* pin = op.As<ir::Reshard>()) {
-    return {WithoutUnitAxes(pin->sharding, assignment.mesh()).dims};
-  }
   std::vector<std::vector<MeshAxes>> options(rule.space.size());
   const auto suggest = [&](std::optional<int> axis, MeshAxes axes) {
-    for (; axis && rule.may_split[*axis] && !axes.empty(); axes.pop_back()) {
-      if (!absl::c_linear_search(options[*axis], axes)) options[*axis].push_back(axes);
+    for (; axis && !axes.empty(); axes.pop_back()) {
+      if (assignment.Allows(number, *axis, axes) && !absl::c_linear_search(options[*axis], axes)) {
+        options[*axis].push_back(axes);
+      }
     }
   };
   for (const Access& access : rule.accesses) {
-    for (int d = 0; d < access.indices.size(); ++d) {
-      suggest(LeadingAxis(access.indices[d]), function[access.value].sharding->dims[d]);
+    const std::optional<ir::Sharding>& held = function[access.value].sharding;
+    for (int d = 0; held && d < access.indices.size(); ++d) {
+      suggest(LeadingAxis(access.indices[d]), held->dims[d]);
     }
   }
-  for (ValueId result : op.results) {
+  for (ValueId result : rule.results) {
+    if (function.type(result).rank() != rule.space.parallel) continue;
     for (const auto& [demand, count] : assignment.demands(result)) {
       for (int d = 0; d < demand.axes.size(); ++d) suggest(d, demand.axes[d]);
     }
   }
-  return Combinations(options);
+  return Combinations(options, rule.fixed);
 }
 
 int64_t Devices(const Split& split, const ir::Mesh& mesh) {
@@ -114,14 +115,28 @@ void Sweep(Assignment& assignment) {
   std::vector<int> chosen_at(count, -1);
   for (int step = 0; step < kMaxSweeps * count; ++step) {
     const int number = step / count % 2 == 0 ? step % count : count - 1 - step % count;
-    const ir::Op& op = function.body.ops[number];
+    const Rule& rule = assignment.rule(number);
+    std::vector<ValueId> values = rule.results;
+    for (const Access& access : rule.accesses) values.push_back(access.value);
     const auto is_new = [&](ValueId value) { return changed_at[value] > chosen_at[number]; };
-    if (absl::c_none_of(op.operands, is_new) && absl::c_none_of(op.results, is_new)) continue;
+    if (absl::c_none_of(values, is_new)) continue;
     chosen_at[number] = ++clock;
     if (!Choose(assignment, number)) continue;
-    for (ValueId value : op.operands) changed_at[value] = clock;
-    for (ValueId value : op.results) changed_at[value] = clock;
+    for (ValueId value : values) changed_at[value] = clock;
   }
+}
+
+// An update's split is its result's sharding.
+void RecordSplits(const Assignment& assignment, ir::Function& function) {
+  int number = 0;
+  ForEachOp(function.body, [&](ir::Op& op) {
+    auto* compute = op.As<ir::Compute>();
+    if (compute == nullptr || BaseOf(op)) return;
+    while (assignment.rule(number).op != &op) ++number;
+    for (int axis = 0; axis < compute->space.size(); ++axis) {
+      compute->space.axes[axis].split = (*assignment.split(number))[axis];
+    }
+  });
 }
 
 }  // namespace
@@ -132,12 +147,7 @@ void Propagate(ir::Module& module) {
     Sweep(assignment);
     for (int round = 0; round < kMaxRounds && ResolveConflicts(assignment); ++round)
       Sweep(assignment);
-    for (int op = 0; op < assignment.size(); ++op) {
-      auto* compute = function.body.ops[op].As<ir::Compute>();
-      for (int axis = 0; compute != nullptr && axis < compute->space.size(); ++axis) {
-        compute->space.axes[axis].split = (*assignment.split(op))[axis];
-      }
-    }
+    RecordSplits(assignment, function);
     DeferReductions(function);
   }
 }

@@ -32,18 +32,20 @@ bool Equal(const ir::Function& function, const ir::Op& a, const ir::Op& b) {
 
 void EliminateCommonOps(ir::Module& module) {
   for (ir::Function& function : module.functions) {
-    absl::flat_hash_map<size_t, std::vector<int>> kept;
+    absl::flat_hash_map<size_t, std::vector<ir::ValueId>> kept;  // The ops' first results.
     Rewriter::Run(function, [&](Rewriter& rewriter, ir::Op& op) {
-      std::vector<int>& alike = kept[Hash(function, op)];
-      for (int position : alike) {
-        const ir::Op& earlier = function.body.ops[position];
+      if (!op.regions.empty() || op.results.empty()) return rewriter.Keep(op);
+      std::vector<ir::ValueId>& alike = kept[Hash(function, op)];
+      std::erase_if(alike, [&](ir::ValueId value) { return !rewriter.Definition(value); });
+      for (ir::ValueId value : alike) {
+        const ir::Op& earlier = *rewriter.Definition(value);
         if (!Equal(function, earlier, op)) continue;
         for (int i = 0; i < op.results.size(); ++i) {
           rewriter.Replace(op.results[i], earlier.results[i]);
         }
         return;
       }
-      alike.push_back(static_cast<int>(function.body.ops.size()));
+      alike.push_back(op.results[0]);
       rewriter.Keep(op);
     });
   }

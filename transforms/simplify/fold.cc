@@ -20,9 +20,29 @@ using ir::ValueId;
 // Such as a constant, a range or a causal mask.
 bool IsSmallGenerator(const ir::Op& op) {
   constexpr int kMaxNodes = 8;
-  const auto* compute = op.As<ir::Compute>();
+  const ir::Compute* compute = AsCompute(op);
   return compute != nullptr && !compute->reducer && op.operands.empty() &&
          compute->body.nodes.size() <= kMaxNodes;
+}
+
+// Such as a pad, a roll or a concatenation: the position alone chooses among reads and constants.
+bool IsSmallPatchwork(const ir::Op& op) {
+  constexpr int kMaxNodes = 24;
+  const ir::Compute* compute = AsCompute(op);
+  if (compute == nullptr || compute->reducer || compute->body.nodes.size() > kMaxNodes)
+    return false;
+  const std::vector<ir::Node>& nodes = compute->body.nodes;
+  return absl::c_all_of(nodes, [&](const ir::Node& node) {
+    const auto* apply = node.As<ir::Apply>();
+    bool uses_data = false;
+    node.ForEachIndex(
+        [&](const ir::Index& index) { uses_data |= index.Uses(ir::Var::Kind::kNode); });
+    return apply == nullptr
+               ? !uses_data
+               : (node.AsApply(ir::ScalarOp::kWhere) || node.dtype == ir::DType::kBool) &&
+                     nodes[apply->args[0]].dtype == ir::DType::kBool &&
+                     !nodes[apply->args[0]].As<ir::Read>();
+  });
 }
 
 const ir::Scalar* AsSplat(const ir::Op* op) {
@@ -39,14 +59,49 @@ void ReplaceBySplat(Rewriter& rewriter, ValueId value, ir::Scalar element) {
 
 void FoldEmptyCompute(Rewriter& rewriter, const ir::Op& op) {
   const ir::Compute& compute = *op.As<ir::Compute>();
-  const ir::Body& body = compute.body;
-  const std::optional<ir::Reducer> reducer = compute.reducer;
+  if (compute.role == ir::Compute::Role::kCheck) return;
+  if (const std::optional<ValueId> base = BaseOf(op)) return rewriter.Replace(op.results[0], *base);
   for (int i = 0; i < op.results.size(); ++i) {
-    const ir::DType accumulator = body.nodes[body.yields[i]].dtype;
-    const ir::Scalar identity = reducer ? Identity(*reducer, i, accumulator) : ir::Scalar();
+    const ir::DType accumulator = compute.body.nodes[compute.body.yields[i]].dtype;
+    const ir::Scalar identity = !compute.reducer ? ir::Scalar()
+                                : compute.reducer == ir::Reducer::kCustom
+                                    ? compute.combiner.identity[i]
+                                    : Identity(*compute.reducer, i, accumulator);
     const ir::DType dtype = rewriter.function().type(op.results[i]).dtype;
     ReplaceBySplat(rewriter, op.results[i], Convert(identity, accumulator, dtype));
   }
+}
+
+void AbsorbProducers(Rewriter& rewriter, ir::Op& op) {
+  // A matmul's operands have to be in memory for the library to take it.
+  const bool takes_only_moves = AsContraction(rewriter.function(), op).has_value();
+  const std::optional<ValueId> base = BaseOf(op);
+  int patches_left = 8;
+  const auto takes = [&](const ir::Op& producer, const ir::Read& read) {
+    // An update that read its base elsewhere could not work in place.
+    if (base && absl::c_linear_search(producer.operands, *base)) return false;
+    if (const ir::Read* move = AsMove(producer)) {
+      return WithinBudget(SubstituteAxes(move->indices, read.indices));
+    }
+    if (takes_only_moves) return false;
+    return IsSmallGenerator(producer) ||
+           (IsSmallPatchwork(producer) && WithinBudget(read.indices) && patches_left-- > 0);
+  };
+  SubstituteReads(rewriter.function(), op,
+                  [&](ir::ComputeBuilder& builder, ValueId value, const ir::Read& read) {
+                    std::optional<ir::NodeId> element;
+                    const ir::Op* producer = rewriter.Definition(value);
+                    if (producer != nullptr && takes(*producer, read)) {
+                      element = builder.Inline(*producer, read.indices, read.guards)[0];
+                    }
+                    return element;
+                  });
+}
+
+bool AlwaysHolds(const ir::Op& op) {
+  const ir::Compute* check = AsCompute(op, ir::Compute::Role::kCheck);
+  const auto* holds = check ? check->body.nodes[check->body.yields[0]].As<ir::Scalar>() : nullptr;
+  return holds != nullptr && holds->as_unsigned() != 0;
 }
 
 void FoldCompute(Rewriter& rewriter, ir::Op& op) {
@@ -55,21 +110,8 @@ void FoldCompute(Rewriter& rewriter, ir::Op& op) {
   if (absl::c_any_of(space.axes, [](const ir::Axis& axis) { return axis.dim.extent == 0; })) {
     return FoldEmptyCompute(rewriter, op);
   }
-
-  // A matmul's operands have to be in memory for the library to take it.
-  const bool takes_generators = !AsContraction(function, op);
-  SubstituteReads(function, op,
-                  [&](ir::ComputeBuilder& builder, ValueId value, const auto& indices) {
-                    std::optional<ir::NodeId> element;
-                    const ir::Op* producer = rewriter.Definition(value);
-                    if (producer == nullptr) return element;
-                    const ir::Read* move = AsMove(*producer);
-                    if (move != nullptr ? WithinBudget(SubstituteAxes(move->indices, indices))
-                                        : takes_generators && IsSmallGenerator(*producer)) {
-                      element = builder.Inline(*producer, indices)[0];
-                    }
-                    return element;
-                  });
+  AbsorbProducers(rewriter, op);
+  if (AlwaysHolds(op)) return;
 
   const ir::Read* move = AsMove(op);
   if (move != nullptr && move->indices == space.vars() &&
@@ -93,6 +135,18 @@ void FoldReshape(Rewriter& rewriter, ir::Op& op) {
   rewriter.Keep(op);
 }
 
+void FoldOther(Rewriter& rewriter, ir::Op& op) {
+  const auto* pick = op.As<ir::Pick>();
+  if (pick != nullptr && absl::c_count(op.operands, op.operands[0]) == op.operands.size()) {
+    return rewriter.Replace(op.results[0], op.operands[0]);
+  }
+  if (const auto* loop = op.As<ir::Loop>(); loop != nullptr && loop->counter && loop->trips == 0) {
+    for (int i = 0; i < op.results.size(); ++i) rewriter.Replace(op.results[i], op.operands[i]);
+    return;
+  }
+  rewriter.Keep(op);
+}
+
 }  // namespace
 
 void Fold(ir::Module& module) {
@@ -100,7 +154,7 @@ void Fold(ir::Module& module) {
     Rewriter::Run(function, [](Rewriter& rewriter, ir::Op& op) {
       if (op.As<ir::Compute>()) return FoldCompute(rewriter, op);
       if (op.As<ir::Reshape>()) return FoldReshape(rewriter, op);
-      rewriter.Keep(op);
+      FoldOther(rewriter, op);
     });
   }
 }

@@ -1,0 +1,204 @@
+#include "backend/host/steps.h"
+
+#include <filesystem>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "backend/describe.h"
+#include "backend/host/library_steps.h"
+#include "backend/kernel/kernel.h"
+#include "backend/memory/staging.h"
+#include "fmt/format.h"
+#include "fmt/ranges.h"
+#include "ir/matmul.h"
+
+namespace tdsl::backend {
+namespace {
+
+using cuda::Expr;
+
+cuda::Statement Issue(std::string_view function, std::vector<Expr> arguments) {
+  return cuda::Evaluate(OnCall(function, std::move(arguments)));
+}
+
+struct CollectiveWords {
+  std::string_view function;
+  std::string_view noun;
+  std::string_view suffix;  // For a result that the user has not named.
+};
+
+CollectiveWords WordsFor(ir::Collective::Kind kind) {
+  // In the order of the enumeration.
+  static constexpr CollectiveWords kWords[] = {
+      {"tdsl::AllReduce", "All-reduce", "_reduced"},
+      {"tdsl::AllGather", "All-gather", "_gathered"},
+      {"tdsl::ReduceScatter", "Reduce-scatter", "_reduced"},
+      {"tdsl::AllToAll", "All-to-all", "_exchanged"}};
+  return kWords[static_cast<int>(kind)];
+}
+
+Expr NcclOperator(ir::Reducer reducer) {
+  std::string name(ir::Name(reducer));
+  name[0] = absl::ascii_toupper(name[0]);
+  return cuda::Name("nccl" + name);
+}
+
+std::string Sentence(std::string_view what, std::string_view reason) {
+  return absl::StrCat(what, reason.empty() ? "" : ": ", reason, ".");
+}
+
+std::string FailureMessage(const ir::Op& check) {
+  const auto& [file, line, column, length] = check.origin.location;
+  const std::string place =
+      file == nullptr
+          ? ""
+          : fmt::format("{}:{}:{}: ", std::filesystem::path(file->path).filename().string(), line,
+                        column);
+  return absl::StrCat(place, "error: ", check.As<ir::Compute>()->message);
+}
+
+}  // namespace
+
+Expr OnCall(std::string_view function, std::vector<Expr> arguments) {
+  arguments.insert(arguments.begin(), cuda::Name(kCallVariable));
+  return cuda::Call(function, std::move(arguments));
+}
+
+Step StepBuilder::Build(const ir::Op& op, int at) {
+  if (const auto* collective = op.As<ir::Collective>()) return Collective(op, *collective);
+  if (const auto* exchange = op.As<ir::Exchange>()) return Exchange(op, *exchange, at);
+  if (const auto* fusion = op.As<ir::Fusion>()) {
+    return fusion->skeleton == ir::Fusion::Skeleton::kMatmul ? Matmul(op) : Launch(op);
+  }
+  for (ir::ValueId result : op.results) {
+    const bool is_order = op.As<ir::Sort>() != nullptr && result == op.results[1];
+    variables_.Define(result, is_order            ? "order"
+                              : op.As<ir::Sort>() ? "sorted"
+                              : op.As<ir::Scan>() ? "running"
+                              : op.As<ir::Fft>()  ? "transformed"
+                                                  : "result");
+  }
+  const Expr scratch = variables_.Staging(at);
+  return {DescribeResults(op), LibraryStep(function_, op, variables_, source_, scratch)};
+}
+
+Expr StepBuilder::Argument(const Kernel::Argument& argument) {
+  if (const auto* tensor = std::get_if<ir::ValueId>(&argument)) return variables_.Pointer(*tensor);
+  if (const auto* index = std::get_if<ir::Index>(&argument)) return variables_.Integer(*index);
+  return OnCall("tdsl::At", {cuda::String(FailureMessage(*std::get<const ir::Op*>(argument)))});
+}
+
+std::string StepBuilder::DescribeResults(const ir::Op& op) const {
+  if (op.results.empty()) return "a check";
+  std::vector<std::string> results;
+  results.reserve(op.results.size());
+  for (ir::ValueId result : op.results) {
+    results.push_back(
+        absl::StrCat(variables_.NameOf(result), ": ", ir::Describe(function_.type(result))));
+  }
+  const std::string& callee = op.origin.callee;
+  return fmt::format("{}{}{}", fmt::join(results, ", "), callee.empty() ? "" : ", in ", callee);
+}
+
+Step StepBuilder::Launch(const ir::Op& op) {
+  const Kernel kernel = BuildKernel({mesh_, source_.symbols(), function_, plan_}, op);
+  for (ir::ValueId result : op.results) {
+    variables_.Define(result, absl::StrCat(kernel.definition.name, "_out"));
+  }
+  for (const ir::Op& compute : op.regions[0].ops) {
+    for (const ir::Node& node : compute.As<ir::Compute>()->body.nodes) source_.UseType(node.dtype);
+    for (ir::ValueId result : compute.results) source_.UseType(function_.type(result).dtype);
+  }
+  std::vector<Expr> arguments = {cuda::Name("kernels::" + source_.AddKernel(kernel)),
+                                 variables_.Integer(kernel.blocks), cuda::Int(kernel.threads)};
+  for (const auto& argument : kernel.arguments) arguments.push_back(Argument(argument));
+  return {DescribeResults(op), Issue("tdsl::Launch", std::move(arguments))};
+}
+
+Step StepBuilder::Matmul(const ir::Op& op) {
+  const ir::Matmul matmul = ir::AsMatmul(function_, op.regions[0].ops[0]).value();
+  source_.UseBlas();
+  variables_.Define(op.results[0], "product");
+  const bool batched = matmul.batch != 1;
+  std::vector<Expr> shape;
+  if (batched) shape.push_back(cuda::Field("batch", variables_.Integer(matmul.batch)));
+  shape.push_back(cuda::Field("m", variables_.Integer(matmul.m)));
+  shape.push_back(cuda::Field("n", variables_.Integer(matmul.n)));
+  shape.push_back(cuda::Field("k", variables_.Integer(matmul.k)));
+  if (matmul.allow_tf32) shape.push_back(cuda::Field("allow_tf32", cuda::Literal("true")));
+
+  std::vector<Expr> arguments = {cuda::Braces(std::move(shape))};
+  for (const ir::MatrixView* view : {&matmul.a, &matmul.b, &matmul.c}) {
+    std::vector<Expr> layout = {variables_.Pointer(view->value, view->offset),
+                                variables_.Integer(view->leading)};
+    if (batched) layout.push_back(variables_.Integer(view->batch_stride));
+    arguments.push_back(
+        cuda::Call(view->row_major ? "tdsl::RowMajor" : "tdsl::ColumnMajor", std::move(layout)));
+  }
+  return {DescribeResults(op), Issue("tdsl::Matmul", std::move(arguments))};
+}
+
+Step StepBuilder::Collective(const ir::Op& op, const ir::Collective& collective) {
+  using enum ir::Collective::Kind;
+  source_.UseHeader("runtime/host/collectives.h");
+  const CollectiveWords words = WordsFor(collective.kind);
+  const ir::ValueId in = op.operands[0];
+  variables_.Define(op.results[0], absl::StrCat(variables_.NameOf(in), words.suffix));
+
+  ir::TensorType row = function_.type(in);
+  const int64_t sent = RingBytes(mesh_, collective, row.MaxBytes());
+  if (collective.kind == kReduceScatter || collective.kind == kAllToAll) {
+    row.shape.erase(row.shape.begin());
+  }
+  std::vector<Expr> arguments = {source_.UseGroup(collective.group), variables_.Pointer(in),
+                                 variables_.Pointer(op.results[0]),
+                                 variables_.Integer(row.Elements())};
+  if (collective.kind == kAllReduce || collective.kind == kReduceScatter) {
+    arguments.push_back(NcclOperator(collective.reducer));
+  }
+  const std::string what = fmt::format("{} over {}, sending {}", words.noun,
+                                       mesh_.Describe(collective.group), DescribeBytes(sent));
+  return {Sentence(what, collective.reason), Issue(words.function, std::move(arguments))};
+}
+
+Step StepBuilder::Exchange(const ir::Op& op, const ir::Exchange& exchange, int at) {
+  source_.UseHeader("runtime/host/exchange.h");
+  const ir::ValueId in = op.operands[0];
+  variables_.Define(op.results[0], absl::StrCat(variables_.NameOf(in), "_needed"));
+  const int64_t received =
+      BoundsOf(mesh_, exchange).received * ir::SizeOf(function_.type(in).dtype);
+  const std::string what = fmt::format("Exchange over {}, receiving at most {}",
+                                       mesh_.Describe(exchange.group), DescribeBytes(received));
+  return {Sentence(what, exchange.reason),
+          Issue("tdsl::Exchange", {source_.UseGroup(exchange.group), variables_.Pointer(in),
+                                   variables_.Pointer(op.results[0]), variables_.Staging(at),
+                                   cuda::Argument("have", BoxOfRank(exchange.have)),
+                                   cuda::Argument("need", BoxOfRank(exchange.need))})};
+}
+
+Expr StepBuilder::BoxOfRank(const ir::Box& box) {
+  std::string capture;
+  std::string parameter;  // Unnamed unless it is used.
+  const auto coordinate = [&](const ir::Atom& atom) -> std::optional<cuda::Integer> {
+    if (atom.kind != ir::Atom::Kind::kVar) return std::nullopt;
+    if (atom.var.kind == ir::Var::Kind::kSymbol) {
+      capture = "&";
+      return variables_.Symbol(atom.var.id);
+    }
+    parameter = "rank";
+    return cuda::Integer{cuda::Subscript(cuda::Name(parameter), source_.UseAxis(atom.var.id))};
+  };
+  std::vector<Expr> intervals;
+  for (const auto& [begin, count, step] : box) {
+    std::vector<Expr> fields = {HostIndex(begin, coordinate).expr,
+                                HostIndex(count, coordinate).expr};
+    if (step != 1) fields.push_back(cuda::Int(step));
+    intervals.push_back(cuda::Braces(std::move(fields)));
+  }
+  return cuda::Lambda(capture, {{"const tdsl::Coordinates&", parameter}},
+                      cuda::Braces(std::move(intervals), "tdsl::Box"));
+}
+
+}  // namespace tdsl::backend

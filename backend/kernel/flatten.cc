@@ -1,0 +1,223 @@
+#include "backend/kernel/flatten.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_map.h"
+#include "ir/builder.h"
+
+namespace tdsl::backend {
+namespace {
+
+using ir::DType;
+using ir::Index;
+using ir::NodeId;
+using ir::ScalarOp;
+using ir::ValueId;
+
+// The index for `var`, with a node that does its clamping.
+Index ClampExplicitly(ir::BodyBuilder& builder, ir::Var var) {
+  const auto limit = [&](ScalarOp op, NodeId value, int64_t end) {
+    return builder.Call(
+        op, {value, builder.Constant(builder.node(value).dtype, ir::Scalar::Integer(end))});
+  };
+  const bool fits =
+      var.low >= std::numeric_limits<int>::min() && var.bound < std::numeric_limits<int>::max();
+  const DType given = builder.node(var.id).dtype;
+  NodeId value = var.id;
+  if (given == DType::kU64)
+    value = limit(ScalarOp::kMinimum, value, std::numeric_limits<int64_t>::max());
+  value = builder.Cast(
+      value, fits && (SizeOf(given) < 4 || given == DType::kI32) ? DType::kI32 : DType::kI64);
+  value = limit(ScalarOp::kMinimum, limit(ScalarOp::kMaximum, value, var.low), var.bound - 1);
+  var.id = builder.Cast(value, fits ? DType::kI32 : DType::kI64);
+  const auto* constant = builder.node(var.id).As<ir::Scalar>();
+  return constant != nullptr ? constant->as_signed() : Index(var);
+}
+
+ir::Body WithExplicitClamps(const ir::Body& body) {
+  ir::BodyBuilder builder;
+  std::vector<NodeId> copies;
+  for (ir::Node node : body.nodes) {
+    node.Renumber(copies);
+    node.ChangeIndices([&](Index& index) {
+      if (!index.Uses(ir::Var::Kind::kNode)) return;
+      index = index.Substitute([&](const ir::Var& var) {
+        return var.kind == ir::Var::Kind::kNode ? ClampExplicitly(builder, var) : Index(var);
+      });
+    });
+    copies.push_back(builder.Add(std::move(node)));
+  }
+  std::vector<NodeId> yields = body.yields;
+  for (NodeId& yield : yields) yield = copies[yield];
+  return builder.Finish(yields);
+}
+
+// False unless the step is a conjunction of guards.
+bool CollectGuards(const Plan& plan, NodeId id, std::vector<Index>& guards) {
+  const auto* both = plan.steps[id].As<ir::Apply>();
+  if (both != nullptr && both->op == ScalarOp::kLogicalAnd) {
+    return CollectGuards(plan, both->args[0], guards) && CollectGuards(plan, both->args[1], guards);
+  }
+  const auto* guard = plan.steps[id].As<Index>();
+  if (guard != nullptr) guards.push_back(*guard);
+  return guard != nullptr;
+}
+
+// where(guards, guarded load, constant) is one step.
+void MergeDefault(const Plan& plan, Plan::Step& step) {
+  const auto* choice = step.As<ir::Apply>();
+  if (choice == nullptr || choice->op != ScalarOp::kWhere) return;
+  const auto* load = plan.steps[choice->args[1]].As<Plan::Access>();
+  const auto* otherwise = plan.steps[choice->args[2]].As<ir::Scalar>();
+  std::vector<Index> guards;
+  if (load == nullptr || otherwise == nullptr || !CollectGuards(plan, choice->args[0], guards))
+    return;
+  absl::c_sort(guards);
+  guards.erase(std::unique(guards.begin(), guards.end()), guards.end());
+  if (guards == load->guards)
+    step.what = Plan::Access{load->tensor, load->address, guards, *otherwise};
+}
+
+// In its body a read has one index: an address in a tensor, or else the element of a reduction's
+// total.
+class Flattener {
+ public:
+  Flattener(const ir::Function& function, const ir::Op& fusion, const MemoryPlan& memory)
+      : function_(function), fusion_(fusion), memory_(memory), builder_(function) {
+    plan_.skeleton = fusion.As<ir::Fusion>()->skeleton;
+    plan_.space = fusion.As<ir::Fusion>()->space;
+  }
+
+  Plan Run() && {
+    for (ValueId operand : fusion_.operands) {
+      plan_.tensors.push_back({operand, function_.type(operand).dtype, false});
+    }
+    const std::vector<ir::Op>& ops = fusion_.regions[0].ops;
+    for (int i = 0; i < ops.size(); ++i) AddOp(ops[i], fusion_.As<ir::Fusion>()->positions[i]);
+
+    for (const ir::Node& node : Finish().nodes) {
+      plan_.steps.push_back(ToStep(node));
+      MergeDefault(plan_, plan_.steps.back());
+    }
+    for (const auto& [id, name] : names_) plan_.steps[id].name = name;
+    if (target_) {
+      Plan::Access& access = plan_.stores.back().access;
+      const Plan::Access& target = *plan_.steps[*target_].As<Plan::Access>();
+      access = {access.tensor, target.address, target.guards};
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  // Whatever refers to a node is renumbered along with it.
+  ir::Body Finish() {
+    std::vector<NodeId*> references;
+    const auto refer = [&](NodeId& id) { references.push_back(&id); };
+    for (auto& [id, name] : names_) refer(id);
+    for (Plan::Store& store : plan_.stores) refer(store.value);
+    for (Plan::Reduction& reduction : plan_.reductions) absl::c_for_each(reduction.inputs, refer);
+    for (Plan::Check& check : plan_.checks) absl::c_for_each(check.values, refer);
+    if (target_) refer(*target_);
+    std::vector<NodeId> roots(references.size());
+    absl::c_transform(references, roots.begin(), [](const NodeId* id) { return *id; });
+    ir::Body body = WithExplicitClamps(builder_.Finish(roots));
+    for (int i = 0; i < references.size(); ++i) *references[i] = body.yields[i];
+    return body;
+  }
+
+  // One pointer serves an operand and the result that takes its place.
+  int TensorFor(ValueId result) {
+    const auto shared = absl::c_find_if(plan_.tensors, [&](const Plan::Tensor& tensor) {
+      return memory_.places[tensor.value].buffer == memory_.places[result].buffer;
+    });
+    const auto number = static_cast<int>(shared - plan_.tensors.begin());
+    if (shared == plan_.tensors.end()) {
+      plan_.tensors.push_back({result, function_.type(result).dtype, true});
+    } else {
+      shared->written = shared->in_place = true;
+    }
+    return number;
+  }
+
+  NodeId Element(ValueId value, ir::Read read) {
+    if (const auto found = computed_.find(value); found != computed_.end()) return found->second;
+    const ir::TensorType& type = function_.type(value);
+    read.operand =
+        static_cast<int>(absl::c_find(fusion_.operands, value) - fusion_.operands.begin());
+    read.indices = {type.Offset(read.indices)};
+    return builder_.Add({type.dtype, std::move(read)});
+  }
+
+  void AddReduction(const ir::Compute& compute, std::vector<NodeId>& yields) {
+    plan_.reductions.push_back({*compute.reducer});
+    const int operand = -static_cast<int>(plan_.reductions.size());
+    for (int i = 0; i < yields.size(); ++i) {
+      const DType dtype = AccumulatorFor(builder_.node(yields[i]).dtype);
+      plan_.reductions.back().inputs.push_back(builder_.Cast(yields[i], dtype));
+      yields[i] = builder_.Add({dtype, ir::Read{operand, {i}}});
+    }
+  }
+
+  void AddOp(const ir::Op& op, const std::vector<Index>& position) {
+    const ir::Compute& compute = *op.As<ir::Compute>();
+    std::vector<NodeId> yields = builder_.Inline(op, position, [&](ValueId value, ir::Read read) {
+      return Element(value, std::move(read));
+    });
+    if (compute.role == ir::Compute::Role::kCheck) {
+      plan_.checks.push_back({{yields[0], yields[1], yields[2]}, &op});
+      return;
+    }
+    if (compute.role == ir::Compute::Role::kUpdate) {
+      plan_.stores.push_back({{TensorFor(op.results[0])}, yields[0]});
+      target_ = yields[1];
+      return;
+    }
+    if (compute.reducer) AddReduction(compute, yields);
+    for (int i = 0; i < yields.size(); ++i) {
+      const ValueId result = op.results[i];
+      const auto& [type, name, sharding] = function_[result];
+      const NodeId id = computed_[result] = builder_.Cast(yields[i], type.dtype);
+      if (!name.empty()) names_.emplace_back(id, name);
+      if (absl::c_linear_search(fusion_.results, result)) {
+        plan_.stores.push_back({{TensorFor(result), type.Offset(position)}, id});
+      }
+    }
+  }
+
+  static Plan::Step ToStep(const ir::Node& node) {
+    Plan::Step step{node.dtype};
+    std::visit(
+        [&]<typename T>(const T& what) {
+          if constexpr (!std::is_same_v<T, ir::Read>) {
+            step.what = what;
+          } else if (what.operand >= 0) {
+            step.what = Plan::Access{what.operand, what.indices[0], what.guards};
+          } else {
+            step.what =
+                Plan::Total{-what.operand - 1, static_cast<int>(what.indices[0].constant())};
+          }
+        },
+        node.what);
+    return step;
+  }
+
+  const ir::Function& function_;
+  const ir::Op& fusion_;
+  const MemoryPlan& memory_;
+  ir::ComputeBuilder builder_;
+  Plan plan_;
+  absl::flat_hash_map<ValueId, NodeId> computed_;
+  std::vector<std::pair<NodeId, std::string>> names_;
+  std::optional<NodeId> target_;  // Of the update, which is the last store.
+};
+
+}  // namespace
+
+Plan Flatten(const ir::Function& function, const ir::Op& fusion, const MemoryPlan& memory) {
+  return Flattener(function, fusion, memory).Run();
+}
+
+}  // namespace tdsl::backend

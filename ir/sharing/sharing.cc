@@ -1,0 +1,218 @@
+#include "ir/sharing/sharing.h"
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+
+#include "absl/algorithm/container.h"
+#include "ir/regions.h"
+#include "ir/sharing/lives.h"
+
+namespace tdsl::ir {
+namespace {
+
+// Values that share a buffer, no two of them alive at once.
+struct Class {
+  struct Tenant {
+    int last;
+    ValueId value;
+  };
+  std::map<int, Tenant> tenants;  // By their first time.
+  std::optional<int> port;
+  bool is_read_only = false;  // An input, or a pick.
+  bool is_swapped = false;
+  bool is_picked = false;
+};
+
+class Sharer {
+ public:
+  explicit Sharer(const Function& function)
+      : function_(function),
+        lives_(function),
+        parents_(lives_.source),
+        classes_(function),
+        sharing_{.buffer_of = ValueMap<int>(function, -1)} {
+    for (int id = 0; id < function.values.size(); ++id) {
+      for (const auto [first, last] : lives_.spans[ValueId{id}]) {
+        classes_[ValueId{id}].tenants[first] = {last, ValueId{id}};
+      }
+    }
+    for (int i = 0; i < function.parameters.size(); ++i) {
+      ClassOf(function.parameters[i]).port = i;
+      ClassOf(function.parameters[i]).is_read_only = true;
+    }
+    for (const Port& port : function.outputs) {
+      if (port.updates) ClassOf(function.parameters[*port.updates]).is_read_only = false;
+    }
+  }
+
+  Sharing Run() && {
+    TieBlock(function_.body);
+    for (int i = 0; i < function_.outputs.size(); ++i) {
+      if (!TieToPort(i)) sharing_.conflicts.push_back({nullptr, &function_.body, i});
+    }
+    ForEachOp(function_.body, [&](const Op& op) {
+      const auto* collective = op.As<Collective>();
+      if (collective != nullptr && collective->kind == Collective::Kind::kAllReduce) {
+        Merge(op.operands[0], op.results[0]);
+      }
+    });
+    ListBuffers();
+    return std::move(sharing_);
+  }
+
+ private:
+  ValueId Root(ValueId value) {
+    while (parents_[value] != value) value = parents_[value] = parents_[parents_[value]];
+    return value;
+  }
+  Class& ClassOf(ValueId value) { return classes_[Root(value)]; }
+
+  // Whether one value may follow the other, which is alive from `first` on.
+  bool MayFollow(const Class::Tenant& earlier, int first, ValueId later) const {
+    if (earlier.last >= first) return false;
+    const Op* op = lives_.steps[first / 2].op;
+    return earlier.last / 2 < first / 2 || op == nullptr ||
+           MayOverwrite(function_, lives_, *op, earlier.value, later);
+  }
+
+  bool Fit(const Class& few, const Class& many) const {
+    return absl::c_all_of(few.tenants, [&](const auto& entry) {
+      const auto& [first, tenant] = entry;
+      const auto after = many.tenants.lower_bound(first);
+      return (after == many.tenants.end() ||
+              MayFollow(tenant, after->first, after->second.value)) &&
+             (after == many.tenants.begin() ||
+              MayFollow(std::prev(after)->second, first, tenant.value));
+    });
+  }
+
+  bool Merge(ValueId a, ValueId b) {
+    a = Root(a);
+    b = Root(b);
+    if (a == b) return true;
+    if (classes_[a].tenants.size() > classes_[b].tenants.size()) std::swap(a, b);
+    Class& few = classes_[a];
+    Class& many = classes_[b];
+    const bool has_port = few.port || many.port;
+    if (few.is_read_only || many.is_read_only || (few.port && many.port) ||
+        (has_port && (few.is_swapped || many.is_swapped)) || !Fit(few, many)) {
+      return false;
+    }
+    many.tenants.merge(few.tenants);
+    if (few.port) many.port = few.port;
+    many.is_swapped |= few.is_swapped;
+    parents_[a] = b;
+    return true;
+  }
+
+  void TieBlock(const Block& block) {
+    for (const Op& op : block.ops) {
+      if (op.As<Pick>())
+        ClassOf(op.results[0]).is_read_only = ClassOf(op.results[0]).is_picked = true;
+      if (op.As<Loop>()) TieLoop(op);
+      for (int side = 0; op.As<Branch>() && side < 2; ++side) {
+        const Block& region = op.regions[side];
+        TieBlock(region);
+        for (int i = 0; i < op.results.size(); ++i) {
+          if (!Merge(region.results[i], op.results[i]))
+            sharing_.conflicts.push_back({nullptr, &region, i});
+        }
+      }
+      const std::optional<ValueId> base = BaseOf(op);
+      if (base && !Merge(*base, op.results.back())) {
+        const auto position = absl::c_find(op.operands, *base) - op.operands.begin();
+        sharing_.conflicts.push_back({&op, nullptr, static_cast<int>(position)});
+      }
+    }
+  }
+
+  void TieLoop(const Op& op) {
+    const Block& body = op.regions[0];
+    for (int i = 0; i < op.results.size(); ++i) Merge(body.arguments[i], op.results[i]);
+    TieBlock(body);
+    for (int i = 0; i < op.results.size(); ++i) {
+      if (!Merge(body.results[i], body.arguments[i]) && !Alternate(op, i)) {
+        sharing_.conflicts.push_back({nullptr, &body, i});
+      }
+    }
+    for (int i = 0; i < op.results.size(); ++i) {
+      if (!Merge(op.operands[i], body.arguments[i]))
+        sharing_.conflicts.push_back({&op, nullptr, i});
+    }
+  }
+
+  // The next value needs a buffer that lives within one trip, and holds no other next value.
+  bool Alternate(const Op& loop, int i) {
+    const Block& body = loop.regions[0];
+    Class& current = ClassOf(body.arguments[i]);
+    Class& next = ClassOf(body.results[i]);
+    const auto is_next = [&](ValueId value) { return &ClassOf(value) == &next; };
+    const int start = lives_.spans[body.arguments[i]].front().first;
+    if (current.port || next.port || next.is_read_only || next.tenants.begin()->first <= start ||
+        absl::c_count_if(body.results, is_next) > 1) {
+      return false;
+    }
+    current.is_swapped = next.is_swapped = true;
+    alternating_.push_back({&loop, i});
+    return true;
+  }
+
+  bool TieToPort(int output) {
+    const ValueId result = function_.body.results[output];
+    if (const std::optional<int> input = function_.outputs[output].updates) {
+      return Merge(function_.parameters[*input], result);
+    }
+    Class& own = ClassOf(result);
+    if (own.port || own.is_read_only || own.is_swapped) return false;
+    own.port = static_cast<int>(function_.inputs.size()) + output;
+    return true;
+  }
+
+  void ListBuffers() {
+    std::vector<Sharing::Buffer>& buffers = sharing_.buffers;
+    for (int id = 0; id < function_.values.size(); ++id) {
+      const ValueId root = Root(ValueId{id});
+      const Class& own = classes_[root];
+      if (own.tenants.empty()) continue;
+      if (sharing_.buffer_of[root] < 0) {
+        sharing_.buffer_of[root] = static_cast<int>(buffers.size());
+        Sharing::Buffer& buffer = buffers.emplace_back();
+        buffer = {.port = own.port,
+                  .is_picked = own.is_picked,
+                  .first = lives_.steps[own.tenants.begin()->first / 2].number,
+                  .last = lives_.steps[own.tenants.rbegin()->second.last / 2].number};
+        for (const auto& [first, tenant] : own.tenants) buffer.values.push_back(tenant.value);
+      }
+      sharing_.buffer_of[ValueId{id}] = sharing_.buffer_of[root];
+    }
+    for (const auto& [loop, i] : alternating_) {
+      const Block& body = loop->regions[0];
+      sharing_.swaps.push_back(
+          {loop, sharing_.buffer_of[body.arguments[i]], sharing_.buffer_of[body.results[i]]});
+    }
+    // Either may be in the other's place, also through the swaps of inner and outer loops.
+    for (bool changed = true; std::exchange(changed, false);) {
+      for (const auto& [loop, current, next] : sharing_.swaps) {
+        Sharing::Buffer& a = buffers[current];
+        Sharing::Buffer& b = buffers[next];
+        changed |= a.first != b.first || a.last != b.last;
+        a.first = b.first = std::min(a.first, b.first);
+        a.last = b.last = std::max(a.last, b.last);
+      }
+    }
+  }
+
+  const Function& function_;
+  const Lives lives_;
+  ValueMap<ValueId> parents_;
+  ValueMap<Class> classes_;
+  std::vector<std::pair<const Op*, int>> alternating_;
+  Sharing sharing_;
+};
+
+}  // namespace
+
+Sharing ShareBuffers(const Function& function) { return Sharer(function).Run(); }
+
+}  // namespace tdsl::ir
