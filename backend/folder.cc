@@ -75,7 +75,7 @@ std::string PrintSource(std::string_view library, const Api& api, SharedSource& 
 std::vector<GeneratedFile> GenerateFolder(const ir::Module& module, const FolderOptions& options) {
   const std::string library = LibraryName(options.stem);
   cuda::Names names;
-  SharedSource source(module, names);
+  SharedSource source(module.mesh, module.symbols, names);
   const Api api(module, library, std::move(names));
   std::vector<GeneratedFile> files = {{library + ".cu", PrintSource(library, api, source)},
                                       {library + ".h", api.Header()}};

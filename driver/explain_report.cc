@@ -84,7 +84,7 @@ std::optional<Report::Arithmetic> ArithmeticOf(const ir::Function& function, con
 
 void AddSteps(const ExplainedProgram& program, const Costs& costs, Report& report) {
   backend::cuda::Names names;
-  backend::SharedSource source(program.mesh, names);  // Names the kernels as the .cu file does.
+  backend::SharedSource source(program.mesh, {}, names);  // Names the kernels as the .cu file does.
   int number = 0;
   for (const Step& step : costs.steps) {
     const ir::Op& op = *step.op;

@@ -28,8 +28,9 @@ std::string ConstantName(std::string_view text) {
 
 }  // namespace
 
-SharedSource::SharedSource(const ir::Module& module, cuda::Names& names)
-    : mesh_(module.mesh), symbols_(module.symbols) {
+SharedSource::SharedSource(const ir::Mesh& mesh, std::span<const ir::Symbol> symbols,
+                           cuda::Names& names)
+    : mesh_(mesh), symbols_(symbols) {
   names.Claim(kProgram);
   for (const ir::Mesh::Axis& axis : mesh_.axes) {
     axis_names_.push_back(names.Claim(ConstantName(axis.name)));

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,10 +20,10 @@ namespace tdsl::backend {
 class SharedSource {
  public:
   // Claims its constants' names in `names`, the scope of the file.
-  SharedSource(const ir::Module& module, cuda::Names& names);
+  SharedSource(const ir::Mesh& mesh, std::span<const ir::Symbol> symbols, cuda::Names& names);
 
   const ir::Mesh& mesh() const { return mesh_; }
-  const std::vector<ir::Symbol>& symbols() const { return symbols_; }
+  std::span<const ir::Symbol> symbols() const { return symbols_; }
 
   // These see to it that something is defined, and give the way to refer to it.
   cuda::Expr UseAxis(int axis);
@@ -54,7 +55,7 @@ class SharedSource {
   cuda::Expr GroupExpr(const ir::MeshAxes& group) const;
 
   const ir::Mesh& mesh_;
-  const std::vector<ir::Symbol>& symbols_;
+  std::span<const ir::Symbol> symbols_;
   std::vector<std::string> axis_names_;
   std::set<int> used_axes_;
   std::vector<ir::MeshAxes> groups_;
