@@ -40,6 +40,50 @@ Index LastPoint(const Index& extent) {
   return (atom->args[1] == 0 ? atom->args[0] : atom->args[0] == 0 ? atom->args[1] : extent) - 1;
 }
 
+bool Prove(const Index& index, const Space& space, int& budget);
+
+// Whether every case of `term` has to be proved, so that splitting it loses nothing.
+bool NeedsEveryCase(const Term& term) {
+  return term.atom->kind == (term.coefficient > 0 ? Atom::Kind::kMin : Atom::Kind::kMax);
+}
+
+// Proves `index` by putting a bound on `term` in its place.
+bool ProveWithout(const Index& index, const Term& term, const Space& space, int& budget) {
+  const Index rest = index - Index(term);
+  const int64_t c = term.coefficient;
+  const std::vector<Index>& args = term.atom->args;
+  const auto holds_with = [&](const Index& value) {
+    return Prove(rest + value * c, space, budget);
+  };
+  switch (term.atom->kind) {
+    case Atom::Kind::kMin:
+    case Atom::Kind::kMax:
+      return NeedsEveryCase(term) ? absl::c_all_of(args, holds_with)
+                                  : absl::c_any_of(args, holds_with);
+    case Atom::Kind::kMod:
+      return c < 0 && holds_with(Max(args[1] - 1, 0));
+    case Atom::Kind::kFloorDiv: {
+      // With a divisor d above 0, d * (a // d) is in [a - d + 1, a]. A divisor of 0 gives 0.
+      const Index& d = args[1];
+      const Index scaled = rest * d + (c < 0 ? args[0] : args[0] - d + 1) * c + d - 1;
+      return (d.range().low > 0 || holds_with(0)) && Prove(scaled, space, budget);
+    }
+    default:
+      return false;
+  }
+}
+
+// Ranges alone do not see that min(S, 4) is at most S. `budget` bounds the search.
+bool Prove(const Index& index, const Space& space, int& budget) {
+  if (index.range().low >= 0) return true;
+  const Index lowest = Lowest(index, space);
+  const auto [low, high] = lowest.range();
+  if (low >= 0 || high < 0 || --budget < 0) return low >= 0;
+  const auto works = [&](const Term& term) { return ProveWithout(lowest, term, space, budget); };
+  const auto* split = absl::c_find_if(lowest.terms(), NeedsEveryCase);
+  return split != lowest.terms().end() ? works(*split) : absl::c_any_of(lowest.terms(), works);
+}
+
 }  // namespace
 
 Index Lowest(Index index, const Space& space) {
@@ -55,7 +99,8 @@ Index Lowest(Index index, const Space& space) {
 }
 
 bool IsNeverNegative(const Index& index, const Space& space) {
-  return index.range().low >= 0 || Lowest(index, space).range().low >= 0;
+  int budget = 12;
+  return Prove(index, space, budget);
 }
 
 std::vector<Index> GuardsFor(std::span<const Index> indices, const Shape& shape,

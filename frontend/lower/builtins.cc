@@ -16,9 +16,6 @@ using ir::ScalarOp;
 
 // clang-format off
 constexpr std::string_view kUnsupported[] = {
-    "asarray", "eye", "linspace", "meshgrid", "tril", "triu", "tensordot", "vecdot",
-    "concat", "stack", "unstack", "split", "pad", "roll", "flip", "tile", "repeat", "moveaxis",
-    "take", "take_along_axis",
     "grad", "value_and_grad", "stop_gradient", "recompute", "vmap", "tree_map", "tree_leaves",
     "axis_index", "axis_size", "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "permute",
 };
@@ -120,7 +117,11 @@ const BuiltinTable& Table() {
     AddSorts(table);
     AddContractions(table);
     AddCreation(table);
+    AddJoining(table);
     AddMovement(table);
+    AddPadding(table);
+    AddRearranging(table);
+    AddUpdates(table);
     AddReductions(table);
     return table;
   }();
@@ -128,6 +129,14 @@ const BuiltinTable& Table() {
 }
 
 }  // namespace
+
+std::function<Value(const Site&, Arguments)> OnTensor(Value (*lower)(const Site&, const Tensor&,
+                                                                     Arguments)) {
+  return [lower](const Site& site, Arguments args) {
+    const std::optional<Tensor> x = AsTensor(site, args[0]);
+    return x ? lower(site, *x, args) : Poison{};
+  };
+}
 
 std::optional<Value> FindBuiltin(std::string_view name) {
   if (const auto found = Table().find(name); found != Table().end()) return &found->second;

@@ -25,6 +25,10 @@ struct Builtin {
   std::optional<Reduction> reduction;  // What it does in `f(... for i)`.
 };
 
+// For a built-in whose first argument is a tensor.
+std::function<Value(const Site&, Arguments)> OnTensor(Value (*lower)(const Site&, const Tensor&,
+                                                                     Arguments));
+
 using BuiltinTable = absl::node_hash_map<std::string_view, Builtin>;
 
 // Each is in the file of its name.
@@ -36,7 +40,11 @@ void AddScans(BuiltinTable& table);
 void AddSorts(BuiltinTable& table);
 void AddContractions(BuiltinTable& table);
 void AddCreation(BuiltinTable& table);
+void AddJoining(BuiltinTable& table);
 void AddMovement(BuiltinTable& table);
+void AddPadding(BuiltinTable& table);
+void AddRearranging(BuiltinTable& table);
+void AddUpdates(BuiltinTable& table);
 void AddReductions(BuiltinTable& table);
 void AddTrees(BuiltinTable& table);
 void AddWalks(BuiltinTable& table);

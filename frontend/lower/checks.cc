@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_replace.h"
+#include "frontend/lower/sizes.h"
 #include "ir/bounds.h"
 
 namespace tdsl::frontend {
@@ -31,6 +33,13 @@ bool IsProved(const Session& session, const Index& guard, const ir::Space& space
     return var == counter ? axis : Index(var);
   }),
                   larger);
+}
+
+bool Follows(const Session& session, const Index& guard, std::span<const Index> facts,
+             const ir::Space& space) {
+  return IsProved(session, guard, space) || absl::c_any_of(facts, [&](const Index& fact) {
+           return IsProved(session, guard - fact, space);
+         });
 }
 
 std::vector<Index> Unproved(const Session& session, std::span<const Index> guards,
@@ -69,6 +78,17 @@ void CheckSizes(const Site& site, std::span<const Index> guards, const Index& fi
   const ir::NodeId first_node = compute.Position(DType::kI64, first);
   const ir::NodeId second_node = compute.Position(DType::kI64, second);
   CheckAtRunTime(site, compute, holds, first_node, second_node, std::move(message));
+}
+
+bool Require(const Site& site, const Index& guard, const Index& first, const Index& second,
+             const std::string& message) {
+  if (guard.bound() >= 0) {
+    CheckSizes(site, {&guard, 1}, first, second, message);
+    return true;
+  }
+  site.Error(absl::StrReplaceAll(message, {{"{0}", SizeText(site.session(), first)},
+                                           {"{1}", SizeText(site.session(), second)}}));
+  return false;
 }
 
 }  // namespace tdsl::frontend

@@ -13,6 +13,10 @@ namespace tdsl::frontend {
 // At every point of `space`, and for every value that a loop's counter takes.
 bool IsProved(const Session& session, const ir::Index& guard, const ir::Space& space = {});
 
+// The same, where each of `facts` is a guard that is known to hold.
+bool Follows(const Session& session, const ir::Index& guard, std::span<const ir::Index> facts,
+             const ir::Space& space = {});
+
 // Those of `guards` that are not proved.
 std::vector<ir::Index> Unproved(const Session& session, std::span<const ir::Index> guards,
                                 const ir::Space& space = {});
@@ -28,5 +32,9 @@ void CheckAtRunTime(const Site& site, ir::ComputeBuilder& compute, ir::NodeId ho
 // The same for guards on sizes. It emits nothing if they are proved.
 void CheckSizes(const Site& site, std::span<const ir::Index> guards, const ir::Index& first,
                 const ir::Index& second, std::string message);
+
+// The same, but a guard that cannot hold is reported now, and gives false.
+bool Require(const Site& site, const ir::Index& guard, const ir::Index& first,
+             const ir::Index& second, const std::string& message);
 
 }  // namespace tdsl::frontend

@@ -1,7 +1,9 @@
-// matmul and einsum: both label each dimension, and multiply two tensors at a time.
+// matmul, tensordot and einsum: all label each dimension, and multiply two tensors at a time.
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
@@ -9,9 +11,11 @@
 #include "absl/strings/str_split.h"
 #include "fmt/format.h"
 #include "frontend/lower/builtins.h"
+#include "frontend/lower/contraction_order.h"
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/elementwise.h"
 #include "frontend/lower/operands.h"
+#include "frontend/lower/sizes.h"
 
 namespace tdsl::frontend {
 namespace {
@@ -79,18 +83,41 @@ std::optional<Precision> AsPrecision(const Site& site, const Operand& first, DTy
                    tf32 && input == DType::kF32};
 }
 
-// The product of one or two factors, summed over the labels that `output` lacks. A label's
-// dimensions have one size, or else 1.
-Value Contract(const Site& site, std::span<const Factor> factors, const Labels& output,
-               const Precision& precision, bool name_axes) {
+// A label's dimensions have one size, or else 1.
+Sizes SizesOf(std::span<const Factor> factors) {
   Sizes sizes;
-  Labels order = output;
   for (const Factor& factor : factors) {
     for (int d = 0; d < factor.labels.size(); ++d) {
       const ir::Dim& dim = factor.tensor.type.shape[d];
       ir::Dim& size = sizes.try_emplace(factor.labels[d], dim).first->second;
-      if (size == dim ? size.name.empty() : size.extent == 1) size = dim;
-      if (!absl::c_linear_search(order, factor.labels[d])) order.push_back(factor.labels[d]);
+      if (size == dim || dim.extent != 1)
+        size = size != dim && size.extent == 1 ? dim : JointDim(size, dim);
+    }
+  }
+  return sizes;
+}
+
+// Checks at run time the sizes that are not proved to agree.
+void Reconcile(const Site& site, std::span<Factor> factors) {
+  Sizes sizes = SizesOf(factors);
+  for (Factor& factor : factors) {
+    ir::Shape shape = factor.tensor.type.shape;
+    for (int d = 0; d < shape.size(); ++d) {
+      if (shape[d].extent != 1) shape[d] = sizes[factor.labels[d]];
+    }
+    factor.tensor = RequireShape(site, factor.tensor, shape,
+                                 "cannot multiply by " + Describe(factor.tensor.type));
+  }
+}
+
+// The product of one or two factors, summed over the labels that `output` lacks.
+Value Contract(const Site& site, std::span<const Factor> factors, const Labels& output,
+               const Precision& precision, bool name_axes) {
+  Sizes sizes = SizesOf(factors);
+  Labels order = output;
+  for (const Factor& factor : factors) {
+    for (Label label : factor.labels) {
+      if (!absl::c_linear_search(order, label)) order.push_back(label);
     }
   }
   ir::ComputeBuilder compute = site.NewCompute();
@@ -139,8 +166,8 @@ Value Matmul(const Site& site, Arguments args) {
   ir::Shape batch = batch_of(left);
   auto conflict = Broadcast(batch, batch_of(right));
   const ir::Dim& inner = right[right.size() == 1 ? 0 : right.size() - 2];
-  if (left.back() != inner) conflict = {left.back().extent.bound(), inner.extent.bound()};
-  if (conflict) return refuse(fmt::format("{} and {} differ", conflict->first, conflict->second));
+  if (!MayBeEqual(left.back().extent, inner.extent)) conflict = {left.back().extent, inner.extent};
+  if (conflict) return refuse(Differ(site.session(), *conflict));
 
   std::optional<std::vector<Factor>> factors = AsFactors(site, args.first(2));
   if (!factors) return Poison{};
@@ -154,7 +181,88 @@ Value Matmul(const Site& site, Arguments args) {
   a.push_back('k');
   b.push_back('k');
   if (right.size() > 1) b.push_back(output.emplace_back('n'));
+  RequireEqual(
+      site, left.back().extent, inner.extent,
+      fmt::format("cannot multiply {} by {}", Describe(args[0].value), Describe(args[1].value)));
+  Reconcile(site, *factors);
   return Contract(site, *factors, output, *precision, /*name_axes=*/false);
+}
+
+// Which dimensions of two tensors `axes` pairs: a count of last and first ones, or two lists.
+std::optional<std::array<std::vector<int>, 2>> PairedAxes(const Site& site, const Operand& axes,
+                                                          int left_rank, int right_rank) {
+  if (IsSequence(axes.value)) {
+    const std::vector<Operand> sides = Items(axes);
+    if (sides.size() != 2) return Mismatch(site, axes, "'axes'", "a count, or two lists of axes");
+    const auto left = AsAxes(site, sides[0], left_rank);
+    const auto right = AsAxes(site, sides[1], right_rank);
+    if (!left || !right) return std::nullopt;
+    if (left->size() == right->size()) return std::array{*left, *right};
+    site.Error(axes, "the two lists of axes must be equally long");
+    return std::nullopt;
+  }
+  const std::optional<int64_t> count = axes.value.Is<None>() ? 2 : AsInteger(site, axes, "'axes'");
+  if (!count) return std::nullopt;
+  if (*count < 0 || *count > std::min(left_rank, right_rank)) {
+    site.Error(axes, fmt::format("cannot pair {} of tensors with {} and {}",
+                                 Count(*count, "dimension"), left_rank, right_rank));
+    return std::nullopt;
+  }
+  std::array<std::vector<int>, 2> paired;
+  for (int d = 0; d < *count; ++d) {
+    paired[0].push_back(left_rank - static_cast<int>(*count) + d);
+    paired[1].push_back(d);
+  }
+  return paired;
+}
+
+// The arguments are x1, x2, axes, dtype and precision.
+Value TensorDot(const Site& site, Arguments args) {
+  std::optional<std::vector<Factor>> factors = AsFactors(site, args.first(2));
+  if (!factors) return Poison{};
+  Factor& a = factors->front();
+  Factor& b = factors->back();
+  const auto paired = PairedAxes(site, args[2], a.tensor.type.rank(), b.tensor.type.rank());
+  const auto precision = AsPrecision(site, args[0], a.tensor.type.dtype, args[3], args[4]);
+  if (!paired || !precision) return Poison{};
+  Labels output = BroadcastLabels(a.tensor.type.rank() + b.tensor.type.rank());
+  a.labels.assign(output.begin(), output.begin() + a.tensor.type.rank());
+  b.labels.assign(output.begin() + a.tensor.type.rank(), output.end());
+  const std::string what =
+      fmt::format("cannot multiply {} by {}", Describe(a.tensor.type), Describe(b.tensor.type));
+  for (size_t i = 0; i < (*paired)[0].size(); ++i) {
+    const int left = (*paired)[0][i];
+    const int right = (*paired)[1][i];
+    const std::pair sizes(a.tensor.type.shape[left].extent, b.tensor.type.shape[right].extent);
+    if (!MayBeEqual(sizes.first, sizes.second)) {
+      return site.Error(fmt::format("{}: {}", what, Differ(site.session(), sizes)));
+    }
+    RequireEqual(site, sizes.first, sizes.second, what);
+    std::erase(output, a.labels[left]);
+    std::erase(output, std::exchange(b.labels[right], a.labels[left]));
+  }
+  Reconcile(site, *factors);
+  return Contract(site, *factors, output, *precision, /*name_axes=*/false);
+}
+
+// The arguments are x1, x2 and axis. As in NumPy, the first is conjugated.
+Value VecDot(const Site& site, Arguments args) {
+  const Operand last{Integer{-1}, site.location};
+  const Operand& axis = args[2].value.Is<None>() ? last : args[2];
+  std::vector<Operand> vectors;
+  for (const Operand& x : args.first(2)) {
+    vectors.push_back({CallBuiltin("moveaxis", site, {x, axis, last}), x.location});
+    if (vectors.back().value.Is<Poison>()) return Poison{};
+  }
+  if (IsComplex(DTypeOf(args[0].value).value_or(DType::kBool))) {
+    vectors[0].value = CallBuiltin("conj", site, {vectors[0]});
+  }
+  const Operand row{CallBuiltin("expand_dims", site, {vectors[0], {Integer{-2}}}),
+                    args[0].location};
+  const Operand column{CallBuiltin("expand_dims", site, {vectors[1], last}), args[1].location};
+  const Operand product{CallBuiltin("matmul", site, {row, column}), site.location};
+  const Tuple both = MakeTuple(Tuple::Kind::kList, {Integer{-2}, Integer{-1}});
+  return CallBuiltin("squeeze", site, {product, {both, site.location}});
 }
 
 // The letters of one term of an einsum, around its "..." if it has one.
@@ -202,19 +310,19 @@ Mistake LabelInputs(std::string_view inputs, std::vector<Factor>& factors) {
   return std::nullopt;
 }
 
-Mistake CheckSizes(std::span<const Factor> factors) {
-  std::map<Label, std::pair<int64_t, const Factor*>> seen;
+Mistake CompareSizes(const Session& session, std::span<const Factor> factors) {
+  std::map<Label, std::pair<ir::Index, const Factor*>> seen;
   for (const Factor& factor : factors) {
     for (int d = 0; d < factor.labels.size(); ++d) {
       const Label label = factor.labels[d];
-      const int64_t size = factor.tensor.type.shape[d].extent.bound();
+      const ir::Index& size = factor.tensor.type.shape[d].extent;
       auto& [known, source] = seen.try_emplace(label, size, &factor).first->second;
       const bool broadcasts = source != &factor && (known == 1 || size == 1);
-      if (size != known && !broadcasts) {
+      if (!MayBeEqual(size, known) && !broadcasts) {
         return fmt::format("{} is {} in {}, but {} in {}",
                            label > 0 ? fmt::format("'{:c}'", label) : "a dimension of \"...\"",
-                           known, Describe(source->tensor.type), size,
-                           Describe(factor.tensor.type));
+                           SizeText(session, known), Describe(source->tensor.type),
+                           SizeText(session, size), Describe(factor.tensor.type));
       }
       if (known == 1) known = size, source = &factor;
     }
@@ -247,27 +355,40 @@ Mistake LabelOutput(std::optional<std::string_view> text, std::span<const Factor
   return std::nullopt;
 }
 
-// Multiplies from the left. Each product keeps the labels that are still needed.
+// Multiplies two at a time, in the cheapest order. A run-time size counts as its bound.
 Value ContractInTurn(const Site& site, std::vector<Factor> factors, const Labels& output,
                      const Precision& precision) {
-  std::map<Label, size_t> last_use;
-  for (size_t i = 0; i < factors.size(); ++i) {
-    for (Label label : factors[i].labels) last_use[label] = i;
+  Reconcile(site, factors);
+  if (factors.size() <= 2) return Contract(site, factors, output, precision, /*name_axes=*/true);
+  std::map<Label, size_t> numbers;
+  std::vector<double> sizes;
+  for (const auto& [label, dim] : SizesOf(factors)) {
+    numbers[label] = sizes.size();
+    sizes.push_back(static_cast<double>(dim.extent.bound()));
   }
-  for (Label label : output) last_use[label] = factors.size();
-  std::span rest(factors);
-  for (size_t i = 1; rest.size() > 2; ++i, rest = rest.subspan(1)) {
+  auto as_set = [&](const Labels& labels) {
+    LabelSet set;
+    for (Label label : labels) set[numbers[label]] = true;
+    return set;
+  };
+  std::vector<LabelSet> operands(factors.size());
+  std::ranges::transform(factors, operands.begin(), as_set, &Factor::labels);
+  const std::vector<Product> products = OrderProducts(operands, as_set(output), sizes);
+  for (const Product& product : products) {
+    const std::array pair = {factors[product.left], factors[product.right]};
     Labels kept;
-    for (const Factor& factor : rest.first(2)) {
+    for (const Factor& factor : pair) {
       for (Label label : factor.labels) {
-        if (last_use[label] > i && !absl::c_linear_search(kept, label)) kept.push_back(label);
+        if (product.kept[numbers[label]] && !absl::c_linear_search(kept, label))
+          kept.push_back(label);
       }
     }
-    const Value product = Contract(site, rest.first(2), kept, precision, /*name_axes=*/true);
-    if (product.Is<Poison>()) return product;
-    rest[1] = {*product.As<Tensor>(), std::move(kept)};
+    if (&product == &products.back()) kept = output;
+    const Value result = Contract(site, pair, kept, precision, /*name_axes=*/true);
+    if (result.Is<Poison>()) return result;
+    factors.push_back({*result.As<Tensor>(), std::move(kept)});
   }
-  return Contract(site, rest, output, precision, /*name_axes=*/true);
+  return factors.back().tensor;
 }
 
 // The arguments are subscripts, dtype, precision, and then the operands.
@@ -283,7 +404,7 @@ Value Einsum(const Site& site, Arguments args) {
   const std::vector<std::string_view> sides = absl::StrSplit(text, absl::MaxSplits("->", 1));
   Labels output;
   Mistake mistake = LabelInputs(sides[0], *factors);
-  if (!mistake) mistake = CheckSizes(*factors);
+  if (!mistake) mistake = CompareSizes(site.session(), *factors);
   if (!mistake) {
     mistake =
         LabelOutput(sides.size() == 2 ? std::optional(sides[1]) : std::nullopt, *factors, output);
@@ -298,6 +419,8 @@ Value Einsum(const Site& site, Arguments args) {
 
 void AddContractions(BuiltinTable& table) {
   table["matmul"] = {{"x1", "x2", "dtype", "precision"}, 2, Matmul};
+  table["tensordot"] = {{"x1", "x2", "axes", "dtype", "precision"}, 2, TensorDot};
+  table["vecdot"] = {{"x1", "x2", "axis"}, 2, VecDot};
   table["einsum"] = {{"subscripts", "dtype", "precision"}, 1, Einsum, /*variadic=*/true};
 }
 

@@ -1,10 +1,14 @@
 #include "frontend/lower/conversions.h"
 
 #include <utility>
+#include <vector>
 
 #include "fmt/format.h"
 #include "fmt/ranges.h"
+#include "frontend/lower/joining.h"
 #include "frontend/lower/operands.h"
+#include "frontend/lower/scalar_forms.h"
+#include "frontend/lower/sizes.h"
 #include "ir/scalar_eval.h"
 
 namespace tdsl::frontend {
@@ -17,6 +21,34 @@ ir::NodeId CastElement(ir::ComputeBuilder& elements, const Element& element, DTy
   const bool may_wrap = IsInteger(element.dtype) && !element.index && IsInexact(dtype);
   const bool widen = element.wide && (SizeOf(PartOf(dtype)) == 8 || may_wrap);
   return elements.Cast(widen ? *element.wide : element.node, dtype);
+}
+
+Value CastAtRunTime(const Site& site, const Value& value, DType dtype) {
+  if (const auto* tensor = value.As<Tensor>()) {
+    return Tensor{site.builder().Convert(tensor->id, dtype), {dtype, tensor->type.shape}};
+  }
+  ir::ComputeBuilder compute = site.NewCompute();
+  return site.Map(compute, NumberNode(compute, value, dtype));
+}
+
+// Reports an operand that does not broadcast to `shape`, and names the dimensions that it can.
+bool Stretches(const Site& site, const Operand& operand, ir::Shape& shape) {
+  const ir::Shape& own = ShapeOf(operand.value);
+  bool fits = own.size() <= shape.size();
+  for (size_t d = 0; fits && d < own.size(); ++d) {
+    ir::Dim& target = shape[shape.size() - own.size() + d];
+    fits = own[d].extent == 1 || MayBeEqual(own[d].extent, target.extent);
+    if (own[d] == target) target = JointDim(target, own[d]);
+  }
+  if (fits) {
+    CheckBroadcast(site, operand.value, shape);
+    return true;
+  }
+  std::vector<std::string> sizes;
+  for (const ir::Dim& dim : shape) sizes.push_back(SizeText(site.session(), dim.extent));
+  site.Error(
+      fmt::format("cannot broadcast {} to [{}]", Describe(operand.value), fmt::join(sizes, ", ")));
+  return false;
 }
 
 }  // namespace
@@ -37,14 +69,15 @@ Value Adapt(const Site& site, const Operand& operand, DType dtype) {
 }
 
 Value Cast(const Site& site, const Operand& operand, DType dtype) {
+  if (IsSequence(operand.value)) return TensorFromList(site, operand, dtype);
   if (!DTypeOf(operand.value)) {
-    if (operand.value.Is<Tuple>())
-      return site.session().Unsupported(operand.location, "making a tensor from a list");
     Mismatch(site, operand, "the argument of a cast", "a tensor or a number");
     return Poison{};
   }
-  if (const auto* tensor = operand.value.As<Tensor>()) {
-    return Tensor{site.builder().Convert(tensor->id, dtype), {dtype, tensor->type.shape}};
+  if (operand.value.Is<Tensor>() || IsRunTimeWeak(operand.value)) {
+    const Value result = CastAtRunTime(site, operand.value, dtype);
+    RecordForm(site.emitter, result, ir::ScalarOp::kCast, {&operand, 1});
+    return result;
   }
   if (const auto* element = operand.value.As<Element>()) {
     // An integer type that holds every value of an index leaves it fit to be a subscript.
@@ -76,45 +109,102 @@ std::string CastAdvice(const Operand& operand, DType dtype) {
   return fmt::format("; write {}({})", Name(dtype), operand.Spelling());
 }
 
-std::optional<std::pair<int64_t, int64_t>> Broadcast(ir::Shape& shape, const ir::Shape& other) {
+bool CheckElementType(const Site& site, const Operand& operand, DType dtype,
+                      std::string_view what) {
+  const Value& value = operand.value;
+  if (IsWeak(value) ? CanAdapt(value, dtype) : DTypeOf(value) == dtype) return true;
+  if (value.Is<Poison>()) return false;
+  site.Error(operand,
+             fmt::format("{} must be {}, but this is {}{}", what, Name(dtype), Describe(value),
+                         DTypeOf(value) ? CastAdvice(operand, dtype) : ""));
+  return false;
+}
+
+std::optional<std::pair<ir::Index, ir::Index>> Broadcast(ir::Shape& shape, const ir::Shape& other) {
   if (other.size() > shape.size()) {
     shape.insert(shape.begin(), other.begin(), other.end() - std::ssize(shape));
   }
   auto dim = shape.end() - std::ssize(other);
   for (const ir::Dim& theirs : other) {
     ir::Dim& ours = *dim++;
-    if (ours == theirs ? ours.name.empty() : ours.extent == 1) {
-      ours = theirs;
-    } else if (ours != theirs && theirs.extent != 1) {
-      return std::pair(ours.extent.bound(), theirs.extent.bound());
+    if (ours != theirs && (ours.extent == 1 || theirs.extent == 1)) {
+      if (ours.extent == 1) ours = theirs;
+    } else if (MayBeEqual(ours.extent, theirs.extent)) {
+      ours = JointDim(ours, theirs);
+    } else {
+      return std::pair(ours.extent, theirs.extent);
     }
   }
   return std::nullopt;
 }
 
+void CheckBroadcast(const Site& site, const Value& value, const ir::Shape& shape) {
+  auto target = shape.end() - std::ssize(ShapeOf(value));
+  for (const ir::Dim& dim : ShapeOf(value)) {
+    if (dim != *target && dim.extent != 1) {
+      RequireEqual(site, target->extent, dim.extent, "cannot broadcast " + Describe(value));
+    }
+    ++target;
+  }
+}
+
+Value AsBroadcast(const Site& site, const Operand& operand, const ir::TensorType& type,
+                  std::string_view what) {
+  if (operand.value.Is<Element>()) {
+    Mismatch(site, operand, what, "a tensor or a number, not one element of index notation");
+    return Poison{};
+  }
+  ir::Shape shape = type.shape;
+  const bool fits = CheckElementType(site, operand, type.dtype, what) &&
+                    Stretches({site.emitter, operand.location}, operand, shape);
+  return fits ? Adapt(site, operand, type.dtype) : Poison{};
+}
+
 ir::NodeId LoadBroadcast(ir::ComputeBuilder& compute, const Value& value) {
+  return LoadBroadcast(compute, value, compute.space().vars());
+}
+
+ir::NodeId LoadBroadcast(ir::ComputeBuilder& compute, const Value& value,
+                         std::span<const ir::Index> position) {
   if (const auto* constant = value.As<Constant>()) {
     return compute.Constant(constant->dtype, constant->value);
   }
   const Tensor& tensor = *value.As<Tensor>();
-  const ir::Space& space = compute.space();
+  position = position.last(tensor.type.rank());
   std::vector<ir::Index> indices;
-  int axis = space.size() - tensor.type.rank();
-  for (const ir::Dim& dim : tensor.type.shape) {
-    indices.push_back(dim.extent == space.extent(axis) ? space.var(axis) : 0);
-    ++axis;
+  bool is_inside = true;
+  for (int d = 0; d < tensor.type.rank(); ++d) {
+    const ir::Index& size = tensor.type.shape[d].extent;
+    const std::optional<int> axis = position[d].AsAxis();
+    const bool matches = axis && compute.space().extent(*axis) == size;
+    indices.push_back(matches || size != 1 ? position[d] : 0);
+    is_inside &= matches || size == 1;
   }
-  return compute.Load(tensor.id, std::move(indices));
+  if (is_inside) return compute.Load(tensor.id, std::move(indices));
+  return compute.LoadOr(tensor.id, std::move(indices), compute.Number(tensor.type.dtype, 0));
+}
+
+ir::NodeId NumberNode(ir::BodyBuilder& body, const Value& number, DType dtype) {
+  const bool is_wide = SizeOf(PartOf(dtype)) == 8;
+  if (const auto* size = number.As<Size>()) {
+    const DType own = is_wide ? DType::kI64 : PositionType(size->index);
+    return body.Cast(body.Position(own, size->index), dtype);
+  }
+  const auto* formula = number.As<Formula>();
+  if (formula == nullptr) return body.Constant(dtype, CastConstant(number, dtype).value);
+  std::vector<ir::NodeId> copies;
+  for (ir::Node node : formula->body->nodes) {
+    node.Renumber(copies);
+    copies.push_back(body.Add(std::move(node)));
+  }
+  const int yield = is_wide || IsInteger(formula->dtype) ? 1 : 0;
+  return body.Cast(copies[formula->body->yields[yield]], dtype);
 }
 
 Value Fill(const Site& site, const Operand& operand, const ir::Shape& shape) {
-  ir::Shape joint = shape;
-  if (Broadcast(joint, ShapeOf(operand.value)) || joint != shape) {
-    std::vector<int64_t> sizes;
-    for (const ir::Dim& dim : shape) sizes.push_back(dim.extent.bound());
-    return site.Error(fmt::format("cannot broadcast {} to {}", Describe(operand.value), sizes));
-  }
-  ir::ComputeBuilder compute = site.NewCompute(joint);
+  ir::Shape named = shape;
+  if (!Stretches(site, operand, named)) return Poison{};
+  ir::ComputeBuilder compute = site.NewCompute(named);
   return site.Map(compute, LoadBroadcast(compute, operand.value));
 }
 
@@ -131,6 +221,7 @@ std::optional<ir::NodeId> AsNode(const Site& site, const Operand& operand, DType
                                     Describe(operand.value)));
     return std::nullopt;
   }
+  if (IsRunTimeWeak(operand.value)) return NumberNode(*site.emitter.elements, operand.value, dtype);
   const Value typed = Adapt(site, operand, dtype);
   if (typed.Is<Poison>()) return std::nullopt;
   if (const auto* element = typed.As<Element>()) return element->node;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "frontend/lower/session.h"
@@ -23,11 +24,29 @@ Constant CastConstant(const Value& number, ir::DType dtype);
 // "; write f32(x)".
 std::string CastAdvice(const Operand& operand, ir::DType dtype);
 
-// NumPy's broadcasting. On a conflict it gives the two sizes, and leaves `shape` half widened.
-std::optional<std::pair<int64_t, int64_t>> Broadcast(ir::Shape& shape, const ir::Shape& other);
+// Reports an operand that neither has `dtype` nor can adapt to it. `what` names it.
+bool CheckElementType(const Site& site, const Operand& operand, ir::DType dtype,
+                      std::string_view what);
 
-// Reads a Constant or a Tensor, broadcast against the axes of `compute`.
+// NumPy's broadcasting, in which only a constant 1 stretches. On a conflict it gives the two sizes,
+// and leaves `shape` half widened. Run-time sizes that may be equal are left to CheckBroadcast.
+std::optional<std::pair<ir::Index, ir::Index>> Broadcast(ir::Shape& shape, const ir::Shape& other);
+
+// Checks at run time those sizes of `value` that are not proved to match `shape`.
+void CheckBroadcast(const Site& site, const Value& value, const ir::Shape& shape);
+
+// A Constant or a Tensor of this element type that broadcasts to this shape.
+Value AsBroadcast(const Site& site, const Operand& operand, const ir::TensorType& type,
+                  std::string_view what);
+
+// Reads a Constant or a Tensor, broadcast against the axes of `compute`, or against `position`, in
+// which each item is one of those axes or 0.
 ir::NodeId LoadBroadcast(ir::ComputeBuilder& compute, const Value& value);
+ir::NodeId LoadBroadcast(ir::ComputeBuilder& compute, const Value& value,
+                         std::span<const ir::Index> position);
+
+// A number, a Size or a Formula, converted to `dtype`.
+ir::NodeId NumberNode(ir::BodyBuilder& body, const Value& number, ir::DType dtype);
 
 // A Constant or a Tensor, broadcast to `shape`.
 Value Fill(const Site& site, const Operand& operand, const ir::Shape& shape);

@@ -7,12 +7,14 @@
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/operands.h"
-#include "frontend/lower/subscripts.h"
+#include "frontend/lower/scalar_forms.h"
+#include "frontend/lower/sizes.h"
 
 namespace tdsl::frontend {
 namespace {
 
 using ir::DType;
+using ir::ScalarOp;
 
 // `like` is a shape, or with `is_tensor` a tensor whose shape and element type are taken.
 Value Full(const Site& site, const Operand& like, bool is_tensor, Operand fill,
@@ -33,17 +35,27 @@ Value Full(const Site& site, const Operand& like, bool is_tensor, Operand fill,
   return fill.value.Is<Poison>() ? Poison{} : Fill(site, fill, *shape);
 }
 
+// The start may be data, if the distance to the stop is not.
 Value IntegerRange(const Site& site, Arguments bounds, DType dtype) {
-  const std::optional<int64_t> start = AsInteger(site, bounds[0], "the start");
-  const std::optional<int64_t> stop = AsInteger(site, bounds[1], "the stop");
+  const std::optional<ir::Index> start = AsForm(site, bounds[0], "the start");
+  const std::optional<ir::Index> stop = AsForm(site, bounds[1], "the stop");
   const std::optional<int64_t> step = AsInteger(site, bounds[2], "the step");
   if (!start || !stop || !step) return Poison{};
-  ir::Dim dim{StepsBetween(*start, *stop, *step)};
+  if (*step == 0) return site.Error(bounds[2], "the step cannot be 0");
+  const ir::Index distance = *step > 0 ? *stop - *start : *start - *stop;
+  if (UsesData(distance)) {
+    return site.Error(
+        "the length of this range depends on data, so it needs a bound; slice a "
+        "longer one, as in arange(N)[:n]");
+  }
+  ir::Dim dim = NamedDim(site.session(), CeilDiv(AtLeastZero(distance), std::abs(*step)));
   const auto* size = bounds[1].value.As<Integer>();
   if (size != nullptr && dim.extent == *stop) dim.name = size->name;
   ir::ComputeBuilder compute = site.NewCompute({dim});
   const ir::Index value = *start + compute.space().var(0) * *step;
-  return site.Map(compute, compute.Cast(compute.Position(PositionType(value), value), dtype));
+  const ir::NodeId node =
+      UsesData(value) ? NodeOf(compute, value) : compute.Position(PositionType(value), value);
+  return site.Map(compute, compute.Cast(node, dtype));
 }
 
 Value FloatRange(const Site& site, double start, double stop, double step, DType dtype) {
@@ -54,7 +66,7 @@ Value FloatRange(const Site& site, double start, double stop, double step, DType
   const ir::Index i = compute.space().var(0);
   const ir::NodeId position = compute.Cast(compute.Position(PositionType(i), i), wide);
   const ir::NodeId value = compute.Call(
-      ir::ScalarOp::kFma, {position, compute.Number(wide, step), compute.Number(wide, start)});
+      ScalarOp::kFma, {position, compute.Number(wide, step), compute.Number(wide, start)});
   return site.Map(compute, compute.Cast(value, dtype));
 }
 
@@ -63,20 +75,93 @@ Value Arange(const Site& site, Arguments args) {
   if (bounds[1].value.Is<None>()) bounds[1] = std::exchange(bounds[0], {Integer{0}, site.location});
   if (bounds[2].value.Is<None>()) bounds[2].value = Integer{1};
   const bool integers = std::ranges::all_of(
-      bounds, [](const Operand& o) { return KnownInteger(o.value).has_value(); });
-  const auto typed = std::ranges::find_if_not(bounds, IsWeak, &Operand::value);
+      bounds, [](const Operand& o) { return IsInteger(DTypeOf(o.value).value_or(DType::kBool)); });
+  const auto typed = std::ranges::find_if(
+      bounds, [](const Operand& o) { return DTypeOf(o.value) && !IsWeak(o.value); });
   const DType weak = integers ? DType::kI32 : DType::kF32;
+  const std::optional<DType> dtype =
+      AsDType(site, args[3], typed == bounds.end() ? weak : DTypeOf(typed->value));
+  if (!dtype) return Poison{};
+  if (integers) return IntegerRange(site, bounds, *dtype);
 
   const std::optional<double> start = AsReal(site, bounds[0], "the start");
   const std::optional<double> stop = AsReal(site, bounds[1], "the stop");
   const std::optional<double> step = AsReal(site, bounds[2], "the step");
   if (!start || !stop || !step) return Poison{};
   if (*step == 0) return site.Error(bounds[2], "the step cannot be 0");
+  return FloatRange(site, *start, *stop, *step, *dtype);
+}
+
+// The arguments are start, stop, num, dtype and endpoint.
+Value Linspace(const Site& site, Arguments args) {
+  const auto ends = args.first(2);
+  const auto typed = std::ranges::find_if(ends, [](const Operand& end) {
+    return !IsWeak(end.value) && IsInexact(DTypeOf(end.value).value_or(DType::kBool));
+  });
+  const std::optional<ir::Dim> count = AsSize(site, args[2]);
   const std::optional<DType> dtype =
-      AsDType(site, args[3], typed == bounds.end() ? weak : DTypeOf(typed->value));
-  if (!dtype) return Poison{};
-  return integers ? IntegerRange(site, bounds, *dtype)
-                  : FloatRange(site, *start, *stop, *step, *dtype);
+      AsDType(site, args[3], typed == ends.end() ? DType::kF32 : DTypeOf(typed->value));
+  const std::optional<bool> endpoint = AsFlag(site, args[4], "'endpoint'", true);
+  if (!count || !dtype || !endpoint) return Poison{};
+  const DType wide = IsInexact(*dtype) ? AccumulatorFor(*dtype) : DType::kF64;
+  const Value from =
+      AsBroadcast(site, {Cast(site, ends[0], wide), ends[0].location}, {wide}, "'start'");
+  const Value to =
+      AsBroadcast(site, {Cast(site, ends[1], wide), ends[1].location}, {wide}, "'stop'");
+  if (from.Is<Poison>() || to.Is<Poison>()) return Poison{};
+
+  ir::ComputeBuilder compute = site.NewCompute({*count});
+  auto number = [&](const ir::Index& n) { return NumberNode(compute, SizeValue({n}), wide); };
+  const ir::Index i = compute.space().var(0);
+  const ir::Index steps = Max(count->extent - (*endpoint ? 1 : 0), 1);
+  const ir::NodeId start = LoadBroadcast(compute, from);
+  const ir::NodeId stop = LoadBroadcast(compute, to);
+  const ir::NodeId step = compute.Call(
+      ScalarOp::kDivide, {compute.Call(ScalarOp::kSubtract, {stop, start}), number(steps)});
+  ir::NodeId value =
+      compute.Call(ScalarOp::kAdd, {compute.Call(ScalarOp::kMultiply, {number(i), step}), start});
+  value = compute.Call(ScalarOp::kWhere, {compute.Satisfied({{i - steps}}), stop, value});
+  if (IsInteger(*dtype)) value = compute.Call(ScalarOp::kFloor, {value});
+  return site.Map(compute, compute.Cast(value, *dtype));
+}
+
+// The arguments are n_rows, n_cols, k and dtype.
+Value Eye(const Site& site, Arguments args) {
+  const std::optional<ir::Dim> rows = AsSize(site, args[0]);
+  const std::optional<ir::Dim> columns = args[1].value.Is<None>() ? rows : AsSize(site, args[1]);
+  const std::optional<ir::Index> k = args[2].value.Is<None>() ? 0 : AsIndex(site, args[2], "'k'");
+  const std::optional<DType> dtype = AsDType(site, args[3], DType::kF32);
+  if (!rows || !columns || !k || !dtype) return Poison{};
+  ir::ComputeBuilder compute = site.NewCompute({*rows, *columns});
+  const ir::Index away = compute.space().var(1) - compute.space().var(0) - *k;
+  return site.Map(compute, compute.Cast(compute.Satisfied({{away, -away}}), *dtype));
+}
+
+// The arguments are indexing, and then the vectors.
+Value Meshgrid(const Site& site, Arguments args) {
+  const auto* indexing = args[0].value.As<std::string>();
+  const bool is_xy = args[0].value.Is<None>() || (indexing != nullptr && *indexing == "xy");
+  if (!is_xy && (indexing == nullptr || *indexing != "ij")) {
+    return site.Error(args[0], "'indexing' must be \"xy\" or \"ij\"");
+  }
+  const Arguments vectors = args.subspan(1);
+  auto axis_of = [&](int i) { return is_xy && vectors.size() > 1 && i < 2 ? 1 - i : i; };
+  ir::Shape shape(vectors.size());
+  for (int i = 0; i < vectors.size(); ++i) {
+    if (ShapeOf(vectors[i].value).size() != 1) {
+      Mismatch(site, vectors[i], "an argument of 'meshgrid'", "a vector");
+      return Poison{};
+    }
+    shape[axis_of(i)] = ShapeOf(vectors[i].value)[0];
+  }
+  if (!site.Check(shape)) return Poison{};
+  std::vector<Value> grids;
+  for (int i = 0; i < vectors.size(); ++i) {
+    ir::ComputeBuilder compute = site.NewCompute(shape);
+    const ir::ValueId vector = vectors[i].value.As<Tensor>()->id;
+    grids.push_back(site.Map(compute, compute.Load(vector, {compute.space().var(axis_of(i))})));
+  }
+  return Pack(site, Tuple::Kind::kList, std::move(grids));
 }
 
 }  // namespace
@@ -99,6 +184,9 @@ void AddCreation(BuiltinTable& table) {
   table["ones_like"] = {{"x", "dtype"}, 1, constant(1, true)};
   table["full_like"] = {{"x", "fill_value", "dtype"}, 2, given(true)};
   table["arange"] = {{"start", "stop", "step", "dtype"}, 1, Arange};
+  table["linspace"] = {{"start", "stop", "num", "dtype", "endpoint"}, 3, Linspace};
+  table["eye"] = {{"n_rows", "n_cols", "k", "dtype"}, 1, Eye};
+  table["meshgrid"] = {{"indexing"}, 0, Meshgrid, /*variadic=*/true};
 }
 
 }  // namespace tdsl::frontend

@@ -5,6 +5,8 @@
 #include "fmt/format.h"
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/operands.h"
+#include "frontend/lower/scalar_forms.h"
+#include "frontend/lower/sizes.h"
 #include "frontend/lower/weak_arithmetic.h"
 
 namespace tdsl::frontend {
@@ -72,21 +74,26 @@ Value ApplyToTensors(const Site& site, ScalarOp op, std::span<const Operand> ope
       ir::Shape theirs = ShapeOf(earlier.value);
       return Broadcast(theirs, ShapeOf(operand.value)) == conflict;
     });
-    return site.Error(
-        fmt::format("cannot broadcast {} with {}: {} and {} differ", Describe(other.value),
-                    Describe(operand.value), conflict->first, conflict->second),
-        DeclarationNotes({&other, &operand}));
+    return site.Error(fmt::format("cannot broadcast {} with {}: {}", Describe(other.value),
+                                  Describe(operand.value), Differ(site.session(), *conflict)),
+                      DeclarationNotes({&other, &operand}));
   }
   ir::ComputeBuilder compute = site.NewCompute(shape);
   absl::InlinedVector<ir::NodeId, 3> args;
   for (const Operand& operand : operands) {
-    const Value typed = Adapt(site, operand, dtype);
+    const bool is_number = IsRunTimeWeak(operand.value);
+    const Value typed = is_number ? operand.value : Adapt(site, operand, dtype);
     if (typed.Is<Poison>()) return typed;
-    args.push_back(LoadBroadcast(compute, typed));
+    CheckBroadcast(site, typed, shape);
+    args.push_back(is_number ? NumberNode(compute, typed, dtype) : LoadBroadcast(compute, typed));
   }
   const ir::NodeId result = compute.Call(op, std::move(args));
-  if (AnyIs<Tensor>(operands)) return site.Map(compute, result);
-  return Constant{compute.node(result).dtype, *compute.node(result).As<ir::Scalar>()};
+  const auto* known = compute.node(result).As<ir::Scalar>();
+  if (known != nullptr && !AnyIs<Tensor>(operands))
+    return Constant{compute.node(result).dtype, *known};
+  const Value tensor = site.Map(compute, result);
+  RecordForm(site.emitter, tensor, op, operands);
+  return tensor;
 }
 
 // The type that loses least when values of `a` and `b` are cast to it.

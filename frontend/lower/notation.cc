@@ -7,6 +7,7 @@
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/expressions.h"
 #include "frontend/lower/index_ranges.h"
+#include "frontend/lower/nest.h"
 #include "frontend/lower/operands.h"
 
 namespace tdsl::frontend {
@@ -15,11 +16,13 @@ namespace {
 // The indices of one `let` or reducer, in scope while this lives.
 class Indices {
  public:
-  Indices(Frame& frame, std::span<const syntax::Binder> binders, const syntax::Expr& body)
+  Indices(Frame& frame, std::span<const syntax::Binder> binders, const syntax::Expr& body,
+          bool is_on_left)
       : frame_(frame),
         scope_(frame),
         is_outermost_(!frame.emitter.elements),
-        outer_count_(frame.emitter.open_indices.size()) {
+        outer_count_(frame.emitter.open_indices.size()),
+        outer_conditions_(frame.emitter.conditions.size()) {
     if (is_outermost_) frame.emitter.elements.emplace(frame.emitter.function);
     if (outer_count_ + binders.size() > kMaxIndices) {
       frame.session().Halt(binders.back().name.location,
@@ -35,13 +38,14 @@ class Indices {
                               fmt::format("index '{}' is declared twice", name.text));
         Open(name, std::nullopt);
       } else {
-        Open(name, FindRange(frame, binders.subspan(i), body));
+        Open(name, FindRange(frame, binders.subspan(i), body, is_on_left));
       }
     }
   }
   Indices(const Indices&) = delete;
   ~Indices() {
     frame_.emitter.open_indices.resize(outer_count_);
+    frame_.emitter.conditions.resize(outer_conditions_);
     if (is_outermost_) frame_.emitter.elements.reset();
   }
 
@@ -49,6 +53,9 @@ class Indices {
   std::span<const int> outer() const { return open().first(outer_count_); }
   std::span<const int> own() const { return open().subspan(outer_count_); }
   const std::vector<ir::Index>& begins() const { return begins_; }
+  std::span<const ir::Index> conditions() const {
+    return std::span(frame_.emitter.conditions).subspan(outer_conditions_);
+  }
 
  private:
   std::span<const int> open() const { return frame_.emitter.open_indices; }
@@ -62,7 +69,12 @@ class Indices {
     }
     emitter.open_indices.push_back(emitter.elements->space().size());
     const ir::Index axis = emitter.elements->AddParallelAxis(range->dim, name.text);
-    frame_.Bind(name, IndexElement(emitter, range->begin + axis, 1));
+    const ir::Index index = range->begin + axis;
+    frame_.Bind(name, IndexElement(emitter, index, 1));
+    if (range->counted) {
+      emitter.conditions.push_back(index - range->counted->first);
+      emitter.conditions.push_back(range->counted->second - 1 - index);
+    }
     begins_.push_back(std::move(range->begin));
   }
 
@@ -70,47 +82,25 @@ class Indices {
   Frame::Scope scope_;
   bool is_outermost_;
   size_t outer_count_;
+  size_t outer_conditions_;
   bool valid_ = true;
   std::vector<ir::Index> begins_;
 };
 
-// The nodes behind the body's value, cut out of Emitter::elements. A weak value takes `weak_type`,
-// or else its own.
-std::optional<ir::Op> Extract(const Site& site, const Operand& body,
-                              std::optional<ir::DType> weak_type) {
+// The node of the body's value. A weak value takes `weak_type`, or else its own.
+std::optional<ir::NodeId> AsBody(const Site& site, const Operand& body,
+                                 std::optional<ir::DType> weak_type) {
   const std::optional<ir::DType> own_type = DTypeOf(body.value);
   if (!own_type) return Mismatch(site, body, "the body of index notation", "one element");
-  const std::optional<ir::NodeId> node = AsNode(site, body, weak_type.value_or(*own_type));
-  if (!node) return std::nullopt;
-  return site.emitter.elements->Build({&*node, 1});
+  return AsNode(site, body, weak_type.value_or(*own_type));
 }
-
-bool Uses(const ir::Op& op, int axis) {
-  auto uses = [axis](const ir::Index& index) { return index.UsesAxis(axis); };
-  return std::ranges::any_of(op.As<ir::Compute>()->body.nodes, [&](const ir::Node& node) {
-    if (const auto* read = node.As<ir::Read>()) return std::ranges::any_of(read->indices, uses);
-    return node.As<ir::Index>() != nullptr && uses(*node.As<ir::Index>());
-  });
-}
-
-// A compute over some axes of Emitter::elements.
-struct Nest {
-  Nest(const Site& site, std::span<const int> parallel, std::span<const int> reduced)
-      : compute(site.emitter.function), position(site.emitter.elements->space().size()) {
-    const std::vector<ir::Axis>& axes = site.emitter.elements->space().axes;
-    for (int id : parallel) position[id] = compute.AddParallelAxis(axes[id].dim, axes[id].name);
-    for (int id : reduced) position[id] = compute.AddReducedAxis(axes[id].dim, axes[id].name);
-  }
-
-  ir::ComputeBuilder compute;
-  std::vector<ir::Index> position;  // Where each of those axes stands in `compute`.
-};
 
 // The tensor that `yield` only copies, if any: in `let c[i] = sum(...)`, the sum's result.
 std::optional<Tensor> CopiedTensor(const Site& site, const ir::Op& body, const Nest& nest,
                                    ir::NodeId yield) {
   const auto* read = nest.compute.node(yield).As<ir::Read>();
-  if (read == nullptr || read->indices != nest.compute.space().vars()) return std::nullopt;
+  if (read == nullptr || !read->IsPlain() || read->indices != nest.compute.space().vars())
+    return std::nullopt;
   Tensor source = site.Wrap(body.operands.front());
   if (source.type.shape != nest.compute.space().ParallelShape()) return std::nullopt;
   return source;
@@ -120,47 +110,50 @@ std::optional<Tensor> CopiedTensor(const Site& site, const ir::Op& body, const N
 
 Value EvaluateIndexed(Frame& frame, const Site& site, std::span<const syntax::Binder> binders,
                       const syntax::Expr& body) {
-  const Indices indices(frame, binders, body);
-  const std::optional<ir::Op> op = Extract(site, EvaluateOperand(frame, body), std::nullopt);
-  if (!op || !indices.valid()) return Poison{};
-  for (size_t i = 0; i < binders.size(); ++i) {
-    if (indices.begins()[i] == 0) continue;
-    return frame.session().Error(binders[i].range->location, "a range on the left must start at 0");
-  }
-  if (std::ranges::any_of(indices.outer(), [&](int axis) { return Uses(*op, axis); })) {
-    return frame.session().Unsupported(site.location, "a tensor that depends on a caller's index");
+  const Indices indices(frame, binders, body, /*is_on_left=*/true);
+  const std::optional<ir::NodeId> node = AsBody(site, EvaluateOperand(frame, body), std::nullopt);
+  if (!node || !indices.valid()) return Poison{};
+  const ir::Op op = site.emitter.elements->Build({&*node, 1});
+  if (!AxesUsed(op, indices.outer()).empty()) {
+    return site.Error("a tensor cannot depend on an index of the caller; write a reducer instead");
   }
   Nest nest(site, indices.own(), {});
-  const ir::NodeId yield = nest.compute.Inline(*op, nest.position).front();
-  if (std::optional<Tensor> source = CopiedTensor(site, *op, nest, yield)) return *source;
+  const ir::NodeId yield = nest.Copy(op).front();
+  if (std::optional<Tensor> source = CopiedTensor(site, op, nest, yield)) return *source;
   return site.Map(nest.compute, yield);
 }
 
 Value EvaluateReducer(Frame& frame, const Site& site, Reduction reduction,
                       std::span<const syntax::Binder> binders, const syntax::Expr& body) {
-  const Indices indices(frame, binders, body);
+  const Indices indices(frame, binders, body, /*is_on_left=*/false);
   const Operand term = EvaluateOperand(frame, body);
   const bool averages = reduction == Reduction::kMean || reduction == Reduction::kVariance ||
                         reduction == Reduction::kStd;
-  const std::optional<ir::Op> op =
-      Extract(site, term, averages ? std::optional(ir::DType::kF32) : std::nullopt);
-  if (!op || !indices.valid()) return Poison{};
+  const std::optional<ir::NodeId> node =
+      AsBody(site, term, averages ? std::optional(ir::DType::kF32) : std::nullopt);
+  if (!node || !indices.valid()) return Poison{};
 
   // Over one index, argmax gives that index's value; over several, it counts in row-major order.
   const bool gives_position = reduction == Reduction::kArgMax || reduction == Reduction::kArgMin;
   const ir::Index first = gives_position && binders.size() == 1 ? indices.begins()[0] : 0;
-  std::vector<int> parallel;
-  std::ranges::copy_if(indices.outer(), std::back_inserter(parallel),
-                       [&](int axis) { return Uses(*op, axis) || first.UsesAxis(axis); });
+  ir::ComputeBuilder& elements = *site.emitter.elements;
+  const ir::Op op = elements.Build({{*node, elements.Satisfied(indices.conditions()),
+                                     elements.Position(ir::DType::kI64, first)}});
+  const std::vector<int> parallel = AxesUsed(op, indices.outer(), indices.own());
   Nest nest(site, parallel, indices.own());
-  const ir::NodeId element = nest.compute.Inline(*op, nest.position).front();
-  const bool is_cast = term.value.Is<Element>() && term.value.As<Element>()->is_cast;
-  Value result =
-      Reduce(site, reduction, term, nest.compute, element,
-             {.first_position = first.SubstituteAxes(nest.position), .exact_products = !is_cast});
+  const std::vector<ir::NodeId> yields = nest.Copy(op);
+  ir::ComputeBuilder& compute = nest.compute;
+  const ir::NodeId mask =
+      compute.Call(ir::ScalarOp::kLogicalAnd, {compute.Satisfied(nest.inside), yields[1]});
+  const ir::Node& start = compute.node(yields[2]);
+  ReductionOptions options{
+      .first_position =
+          start.As<ir::Index>() ? *start.As<ir::Index>() : start.As<ir::Scalar>()->as_signed(),
+      .exact_products = !term.value.Is<Element>() || !term.value.As<Element>()->is_cast};
+  if (mask != compute.Number(ir::DType::kBool, 1)) options.mask = mask;
+  Value result = Reduce(site, reduction, term, compute, yields[0], options);
   if (result.Is<Poison>() || parallel.empty()) return result;
 
-  ir::ComputeBuilder& elements = *site.emitter.elements;
   std::vector<ir::Index> subscripts;
   subscripts.reserve(parallel.size());
   for (int axis : parallel) subscripts.push_back(elements.space().var(axis));

@@ -3,7 +3,9 @@
 #include "absl/algorithm/container.h"
 #include "fmt/format.h"
 #include "frontend/limits.h"
+#include "frontend/lower/checks.h"
 #include "frontend/lower/conversions.h"
+#include "frontend/lower/scalar_forms.h"
 #include "frontend/lower/sizes.h"
 
 namespace tdsl::frontend {
@@ -33,17 +35,26 @@ std::optional<double> AsReal(const Site& site, const Operand& operand, std::stri
   return Mismatch(site, operand, what, "a number that is known at compile time");
 }
 
+std::optional<ir::Index> AsIndex(const Site& site, const Operand& operand, std::string_view what) {
+  if (KnownInteger(operand.value)) return AsInteger(site, operand, what);
+  std::optional<ir::Index> form = FormOf(site.emitter, operand.value);
+  if (form && !UsesData(*form)) return form;
+  return Mismatch(site, operand, what, "an integer made of constants and sizes");
+}
+
 std::optional<ir::Dim> AsSize(const Site& site, const Operand& operand) {
-  if (const auto* size = operand.value.As<Size>())
-    return ir::Dim{AtLeastZero(size->index), size->name};
-  const std::optional<int64_t> size = AsInteger(site, operand, "a size");
+  const std::optional<ir::Index> size = AsIndex(site, operand, "a size");
   if (!size) return std::nullopt;
-  if (*size < 0) {
-    site.Error(operand, fmt::format("a size cannot be negative, but this is {}", *size));
+  if (size->bound() < 0) {
+    site.Error(operand, fmt::format("a size cannot be negative, but this is {}",
+                                    SizeText(site.session(), *size)));
     return std::nullopt;
   }
-  const auto* integer = operand.value.As<Integer>();
-  return ir::Dim{*size, integer ? integer->name : ""};
+  ir::Dim dim = NamedDim(site.session(), AtLeastZero(*size));
+  if (const auto* integer = operand.value.As<Integer>()) dim.name = integer->name;
+  if (const auto* named = operand.value.As<Size>(); named && dim.name.empty())
+    dim.name = named->name;
+  return dim;
 }
 
 std::optional<ir::Shape> AsShape(const Site& site, const Operand& operand) {
@@ -51,6 +62,9 @@ std::optional<ir::Shape> AsShape(const Site& site, const Operand& operand) {
   for (const Operand& item : Items(operand)) {
     std::optional<ir::Dim> dim = AsSize(site, item);
     if (!dim) return std::nullopt;
+    const ir::Index size = FormOf(site.emitter, item.value).value_or(0);
+    CheckSizes({site.emitter, item.location}, {&size, 1}, size, 0,
+               "a size cannot be negative, but this is {0}");
     shape.push_back(std::move(*dim));
   }
   if (!site.Check(shape)) return std::nullopt;
@@ -85,6 +99,7 @@ std::optional<Tensor> AsTensor(const Site& site, const Operand& operand) {
   }
   const Value typed = Adapt(site, operand, *dtype);
   if (typed.Is<Poison>()) return std::nullopt;
+  if (const auto* tensor = typed.As<Tensor>()) return *tensor;
   ir::ComputeBuilder compute = site.NewCompute();
   return site.Wrap(site.builder().Map(compute, LoadBroadcast(compute, typed)));
 }

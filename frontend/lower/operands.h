@@ -16,6 +16,9 @@ std::nullopt_t Mismatch(const Site& site, const Operand& operand, std::string_vi
 
 std::optional<int64_t> AsInteger(const Site& site, const Operand& operand, std::string_view what);
 std::optional<double> AsReal(const Site& site, const Operand& operand, std::string_view what);
+// An integer that depends on no data.
+std::optional<ir::Index> AsIndex(const Site& site, const Operand& operand, std::string_view what);
+// A run-time size that is negative counts as 0. In a shape it is an error at run time.
 std::optional<ir::Dim> AsSize(const Site& site, const Operand& operand);
 std::optional<ir::Shape> AsShape(const Site& site, const Operand& operand);
 

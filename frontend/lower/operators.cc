@@ -34,20 +34,33 @@ std::string_view BuiltinFor(std::string_view op, std::span<const Meaning> meanin
   return found == meanings.end() ? "" : found->second;
 }
 
-// Equality of types, shapes, strings and None. Nothing if it is not for the compiler to decide.
+// Equality of types, strings and None. Nothing if it is not for the compiler to decide.
 std::optional<bool> AreEqual(const Value& a, const Value& b) {
   if (a.Is<None>() || b.Is<None>()) return a.Is<None>() && b.Is<None>();
   if (a.Is<ir::DType>() && b.Is<ir::DType>()) return *a.As<ir::DType>() == *b.As<ir::DType>();
   if (a.Is<std::string>() && b.Is<std::string>())
     return *a.As<std::string>() == *b.As<std::string>();
-  if (!IsSequence(a) || !IsSequence(b)) return std::nullopt;
-  const std::vector<Value>& left = a.As<Tuple>()->items();
-  const std::vector<Value>& right = b.As<Tuple>()->items();
-  auto is_integer = [](const Value& item) { return KnownInteger(item).has_value(); };
-  if (!std::ranges::all_of(left, is_integer) || !std::ranges::all_of(right, is_integer)) {
-    return std::nullopt;
+  return std::nullopt;
+}
+
+bool IsShape(const Value& value) {
+  return IsSequence(value) &&
+         std::ranges::all_of(value.As<Tuple>()->items(), [](const Value& item) {
+           return KnownInteger(item) || item.Is<Size>();
+         });
+}
+
+// With run-time sizes, the answer may be known only then.
+Value CompareShapes(const Site& site, const Operand& a, const Operand& b) {
+  const std::vector<Operand> left = Items(a);
+  const std::vector<Operand> right = Items(b);
+  Operand all{Bool(left.size() == right.size()), site.location};
+  for (size_t i = 0; i < left.size() && KnownBool(all.value) != false; ++i) {
+    const Operand same{CallBuiltin("equal", site, {left[i], right[i]}), site.location};
+    if (KnownBool(same.value) == true) continue;
+    all.value = KnownBool(same.value) ? same.value : CallBuiltin("logical_and", site, {all, same});
   }
-  return std::ranges::equal(left, right, {}, KnownInteger, KnownInteger);
+  return site.name == "==" ? all.value : CallBuiltin("logical_not", site, {all});
 }
 
 Value ModuleMember(const Site& site, const Operand& base, const syntax::Identifier& name) {
@@ -78,6 +91,7 @@ Value ApplyBinary(const Site& site, const Operand& left, const Operand& right) {
     return Pack(site, first.kind, std::move(items));
   }
   if (site.name == "==" || site.name == "!=") {
+    if (IsShape(left.value) && IsShape(right.value)) return CompareShapes(site, left, right);
     if (const auto equal = AreEqual(left.value, right.value))
       return Bool(*equal == (site.name == "=="));
   }
@@ -96,7 +110,7 @@ Value TakeMember(const Site& site, const Operand& base, const syntax::Identifier
     const ir::TensorType type{*dtype, ShapeOf(base.value)};
     if (name.text == "dtype") return *dtype;
     if (name.text == "ndim") return Integer{type.rank()};
-    if (name.text == "size") return Integer{type.MaxElements()};
+    if (name.text == "size") return SizeValue({type.Elements()});
     if (name.text == "T") return CallBuiltin("transpose", site, {base});
     if (name.text == "mT") return CallBuiltin("matrix_transpose", site, {base});
     if (name.text == "shape") {

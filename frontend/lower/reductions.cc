@@ -1,11 +1,14 @@
 #include "frontend/lower/reductions.h"
 
+#include <algorithm>
 #include <array>
+#include <limits>
 #include <numeric>
 
 #include "absl/algorithm/container.h"
 #include "fmt/format.h"
 #include "frontend/lower/builtins.h"
+#include "frontend/lower/checks.h"
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/elementwise.h"
 #include "frontend/lower/operands.h"
@@ -17,6 +20,8 @@ using ir::DType;
 using ir::NodeId;
 using ir::Reducer;
 using ir::ScalarOp;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The reduced axes, as if they were the dimensions of a tensor.
 ir::TensorType ReducedPart(const ir::Space& space) {
@@ -30,6 +35,25 @@ ir::TensorType ReducedPart(const ir::Space& space) {
 Tensor ReduceOne(const Site& site, const ir::ComputeBuilder& compute, Reducer reducer, NodeId yield,
                  DType dtype) {
   return site.Wrap(site.builder().Reduce(compute, reducer, {&yield, 1}, {&dtype, 1})[0]);
+}
+
+// `element` where the mask is true, and elsewhere `identity` or the nearest that its type has.
+NodeId Masked(ir::ComputeBuilder& compute, std::optional<NodeId> mask, NodeId element,
+              double identity) {
+  if (!mask) return element;
+  const DType dtype = compute.node(element).dtype;
+  const NodeId rest =
+      compute.Number(dtype, dtype == DType::kBool ? std::max(identity, 0.0) : identity);
+  return compute.Call(ScalarOp::kWhere, {*mask, element, rest});
+}
+
+NodeId Masked(ir::ComputeBuilder& compute, std::optional<NodeId> mask, NodeId element,
+              Reducer reducer) {
+  if (reducer == Reducer::kSum || reducer == Reducer::kProd) {
+    return Masked(compute, mask, element, reducer == Reducer::kSum ? 0.0 : 1.0);
+  }
+  const bool is_max = reducer == Reducer::kMax || reducer == Reducer::kArgMax;
+  return Masked(compute, mask, element, is_max ? -kInfinity : kInfinity);
 }
 
 // `element` in the type that it is summed in.
@@ -46,20 +70,43 @@ NodeId Summand(ir::ComputeBuilder& compute, NodeId element, bool exact_products)
                                             compute.Cast(factors[1], accumulator)});
 }
 
-Tensor SquaredDeviations(const Site& site, ir::ComputeBuilder& compute, NodeId x) {
+Tensor SquaredDeviations(const Site& site, ir::ComputeBuilder& compute, NodeId x,
+                         std::optional<NodeId> mask) {
   const DType dtype = compute.node(x).dtype;
   if (IsComplex(dtype)) {
-    const Tensor real = SquaredDeviations(site, compute, compute.Call(ScalarOp::kReal, {x}));
-    const Tensor imag = SquaredDeviations(site, compute, compute.Call(ScalarOp::kImag, {x}));
+    const Tensor real = SquaredDeviations(site, compute, compute.Call(ScalarOp::kReal, {x}), mask);
+    const Tensor imag = SquaredDeviations(site, compute, compute.Call(ScalarOp::kImag, {x}), mask);
     ir::ComputeBuilder both = site.NewCompute(real.type.shape);
     const NodeId sum =
         both.Call(ScalarOp::kAdd, {LoadBroadcast(both, real), LoadBroadcast(both, imag)});
     return site.Wrap(site.builder().Map(both, sum));
   }
+  x = Masked(compute, mask, x, 0.0);
   // x - x is NaN for an infinite x, as the variance then is.
-  const std::array moments = {compute.Number(dtype, 1), x,
+  const std::array moments = {Masked(compute, mask, compute.Number(dtype, 1), 0.0), x,
                               compute.Call(ScalarOp::kSubtract, {x, x})};
   return site.Wrap(site.builder().Reduce(compute, Reducer::kMoments, moments)[2]);
+}
+
+// What an average divides by, as a node of `finish`, which has the parallel axes of `compute`.
+NodeId Divisor(const Site& site, ir::ComputeBuilder& compute, const ReductionOptions& options,
+               ir::ComputeBuilder& finish, DType dtype) {
+  const ir::Index size = ReducedPart(compute.space()).Elements();
+  if (!options.mask && size.IsConstant()) {
+    return finish.Number(dtype,
+                         std::max(static_cast<double>(size.constant()) - options.correction, 0.0));
+  }
+  const DType integers = PositionType(size);
+  const NodeId count =
+      options.mask
+          ? LoadBroadcast(finish, ReduceOne(site, compute, Reducer::kSum,
+                                            compute.Cast(*options.mask, integers), integers))
+          : finish.Position(integers, size);
+  const DType real = PartOf(dtype);
+  if (options.correction == 0) return finish.Cast(finish.Cast(count, real), dtype);
+  const NodeId less = finish.Call(
+      ScalarOp::kSubtract, {finish.Cast(count, real), finish.Number(real, options.correction)});
+  return finish.Cast(finish.Call(ScalarOp::kMaximum, {less, finish.Number(real, 0)}), dtype);
 }
 
 Value Average(const Site& site, Reduction reduction, ir::ComputeBuilder& compute, NodeId element,
@@ -70,29 +117,34 @@ Value Average(const Site& site, Reduction reduction, ir::ComputeBuilder& compute
   const NodeId x = Summand(compute, element, options.exact_products);
   Tensor total;
   if (reduction == Reduction::kMean) {
-    total = ReduceOne(site, compute, Reducer::kSum, x, accumulator);
+    total =
+        ReduceOne(site, compute, Reducer::kSum, Masked(compute, options.mask, x, 0.0), accumulator);
   } else {
-    total = SquaredDeviations(site, compute, x);
+    total = SquaredDeviations(site, compute, x, options.mask);
   }
-  const auto count = static_cast<double>(ReducedPart(compute.space()).MaxElements());
   ir::ComputeBuilder finish(site.emitter.function, total.type.shape);
   NodeId result = finish.Call(
-      ScalarOp::kDivide, {LoadBroadcast(finish, total),
-                          finish.Number(accumulator, std::max(count - options.correction, 0.0))});
+      ScalarOp::kDivide,
+      {LoadBroadcast(finish, total), Divisor(site, compute, options, finish, accumulator)});
   if (reduction == Reduction::kStd) result = finish.Call(ScalarOp::kSqrt, {result});
   return site.Map(finish, finish.Cast(result, dtype));
 }
 
 Value PositionOfExtreme(const Site& site, Reducer reducer, ir::ComputeBuilder& compute,
-                        NodeId element, const ir::Index& first_position) {
+                        NodeId element, const ReductionOptions& options) {
   const ir::TensorType reduced = ReducedPart(compute.space());
-  if (reduced.MaxElements() == 0) {
-    return site.Error(fmt::format("'{}' of no elements has no answer", site.name));
+  const ir::Index count = reduced.Elements();
+  if (!options.mask && !count.Uses(ir::Var::Kind::kAxis) && !count.Uses(ir::Var::Kind::kDevice) &&
+      !Require(site, count - 1, 0, 0,
+               fmt::format("'{}' of no elements has no answer", site.name))) {
+    return Poison{};
   }
   const std::vector<ir::Index> axes = compute.space().vars();
   const ir::Index position =
-      first_position + reduced.Offset(std::span(axes).subspan(compute.space().parallel));
-  const std::array yields = {element, compute.Position(PositionType(position), position)};
+      options.first_position + reduced.Offset(std::span(axes).subspan(compute.space().parallel));
+  const std::array yields = {
+      Masked(compute, options.mask, element, reducer),
+      Masked(compute, options.mask, compute.Position(PositionType(position), position), kInfinity)};
   const std::array dtypes = {compute.node(element).dtype, DType::kI64};
   return site.Wrap(site.builder().Reduce(compute, reducer, yields, dtypes)[1]);
 }
@@ -140,25 +192,27 @@ Value Reduce(const Site& site, Reduction reduction, const Operand& source,
   if (compares && !CheckDomain(site, ir::Domain::kOrdered, source, dtype)) return Poison{};
   // An empty share of the elements gives an infinity, which f8e4m3 lacks.
   if (compares && dtype == DType::kF8E4M3) element = compute.Cast(element, DType::kF32);
+  auto reduce = [&](Reducer reducer, NodeId yield, DType result) {
+    return ReduceOne(site, compute, reducer, Masked(compute, options.mask, yield, reducer), result);
+  };
   switch (reduction) {
     case Reduction::kSum:
     case Reduction::kProd:
-      return ReduceOne(site, compute, reduction == Reduction::kSum ? Reducer::kSum : Reducer::kProd,
-                       Summand(compute, element, options.exact_products),
-                       dtype == DType::kBool ? DType::kI32 : dtype);
+      return reduce(reduction == Reduction::kSum ? Reducer::kSum : Reducer::kProd,
+                    Summand(compute, element, options.exact_products),
+                    dtype == DType::kBool ? DType::kI32 : dtype);
     case Reduction::kMax:
     case Reduction::kMin:
-      return ReduceOne(site, compute, reduction == Reduction::kMax ? Reducer::kMax : Reducer::kMin,
-                       element, dtype);
+      return reduce(reduction == Reduction::kMax ? Reducer::kMax : Reducer::kMin, element, dtype);
     case Reduction::kAny:
     case Reduction::kAll:
-      return ReduceOne(site, compute, reduction == Reduction::kAny ? Reducer::kMax : Reducer::kMin,
-                       compute.Cast(element, DType::kBool), DType::kBool);
+      return reduce(reduction == Reduction::kAny ? Reducer::kMax : Reducer::kMin,
+                    compute.Cast(element, DType::kBool), DType::kBool);
     case Reduction::kArgMax:
     case Reduction::kArgMin:
       return PositionOfExtreme(
           site, reduction == Reduction::kArgMax ? Reducer::kArgMax : Reducer::kArgMin, compute,
-          element, options.first_position);
+          element, options);
     default:
       if (!CheckDomain(site, ir::Domain::kInexact, source, dtype)) return Poison{};
       return Average(site, reduction, compute, element, options);

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include "frontend/lower/session.h"
 
 namespace tdsl::frontend {
@@ -11,9 +14,10 @@ enum class Reduction : uint8_t {
 // clang-format on
 
 struct ReductionOptions {
-  ir::Index first_position;     // What argmax gives for the first element.
-  double correction = 0;        // A variance divides by the count less this.
-  bool exact_products = false;  // In a sum, a product of two reads is not rounded to their type.
+  ir::Index first_position;        // What argmax gives for the first element.
+  double correction = 0;           // A variance divides by the count less this.
+  bool exact_products = false;     // In a sum, a product of two reads is not rounded to their type.
+  std::optional<ir::NodeId> mask;  // Only the elements where it is true count.
 };
 
 // Reduces `element`, the node for `source`, over the reduced axes of `compute`.

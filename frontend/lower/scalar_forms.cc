@@ -21,25 +21,29 @@ constexpr int64_t kLimit = int64_t{1} << kIterationBits;
 
 // An index saturates, and a product of sums multiplies their terms.
 bool IsSmall(const Index& form) {
-  constexpr int kMostTerms = 8;
-  constexpr int64_t kLargest = int64_t{1} << 31;
-  return form.terms().size() <= kMostTerms && std::abs(form.constant()) < kLargest &&
+  constexpr int kMostVariables = 8;
+  constexpr int64_t kLargest = int64_t{1} << 24;
+  int variables = 0;
+  form.ForEachVar([&](const ir::Var&) { ++variables; });
+  return variables <= kMostVariables && std::abs(form.constant()) < kLargest &&
          std::ranges::all_of(
              form.terms(),
-             [](const ir::Term& term) {
-               return std::abs(term.coefficient) < kLargest && term.atom->args.size() <= 2;
-             });
+             [](const ir::Term& term) { return std::abs(term.coefficient) < kLargest; });
 }
 
 NodeId NodeOfAtom(ir::ComputeBuilder& compute, const ir::Atom& atom) {
-  if (atom.kind == ir::Atom::Kind::kVar) {
+  using Kind = ir::Atom::Kind;
+  if (atom.kind == Kind::kVar) {
     return compute.Cast(compute.Load(static_cast<ir::ValueId>(atom.var.id), {}), DType::kI64);
   }
-  NodeId product = compute.Number(DType::kI64, 1);
-  for (const Index& factor : atom.args) {
-    product = compute.Call(ScalarOp::kMultiply, {product, NodeOf(compute, factor)});
+  const ScalarOp op = atom.kind == Kind::kMin   ? ScalarOp::kMinimum
+                      : atom.kind == Kind::kMax ? ScalarOp::kMaximum
+                                                : ScalarOp::kMultiply;
+  NodeId result = NodeOf(compute, atom.args[0]);
+  for (const Index& argument : std::span(atom.args).subspan(1)) {
+    result = compute.Call(op, {result, NodeOf(compute, argument)});
   }
-  return product;
+  return result;
 }
 
 }  // namespace
@@ -84,6 +88,8 @@ void RecordForm(Emitter& emitter, const Value& result, ScalarOp op,
   if (op == ScalarOp::kAdd) emitter.forms[tensor->id] = *a + *b;
   if (op == ScalarOp::kSubtract) emitter.forms[tensor->id] = *a - *b;
   if (op == ScalarOp::kMultiply) emitter.forms[tensor->id] = *a * *b;
+  if (op == ScalarOp::kMinimum) emitter.forms[tensor->id] = Min(*a, *b);
+  if (op == ScalarOp::kMaximum) emitter.forms[tensor->id] = Max(*a, *b);
   if (op == ScalarOp::kCast &&
       (tensor->type.dtype == DType::kI64 || operands[0].value.Is<Size>())) {
     emitter.forms[tensor->id] = *a;
@@ -110,6 +116,15 @@ Index IndexIn(ir::ComputeBuilder& compute, const Index& form, ir::Range range) {
   return UsesData(form) ? compute.Clamped(NodeOf(compute, form), range) : form;
 }
 
+void CheckAtMost(const Site& site, const Index& form, int64_t most, std::string message) {
+  if (form.bound() <= most) return;
+  ir::ComputeBuilder compute = site.NewCompute();
+  const NodeId value = NodeOf(compute, form);
+  const NodeId limit = compute.Position(DType::kI64, most);
+  CheckAtRunTime(site, compute, compute.Call(ScalarOp::kLessEqual, {value, limit}), value, limit,
+                 std::move(message));
+}
+
 Index DefineSize(const Site& site, const Index& form, int64_t most) {
   if (!UsesData(form)) return AtLeastZero(form);
   if (most <= 0) return 0;
@@ -129,13 +144,7 @@ Index DefineSize(const Site& site, const Index& form, int64_t most) {
 std::optional<Index> AsRunTimeSize(const Site& site, const Operand& operand, int64_t most) {
   const std::optional<Index> form = AsForm(site, operand, "a count");
   if (!form) return std::nullopt;
-  if (UsesData(*form)) {
-    ir::ComputeBuilder compute = site.NewCompute();
-    const NodeId value = NodeOf(compute, *form);
-    const NodeId limit = compute.Position(DType::kI64, most);
-    CheckAtRunTime(site, compute, compute.Call(ScalarOp::kLessEqual, {value, limit}), value, limit,
-                   "the count {0} is past the limit of {1}");
-  }
+  if (UsesData(*form)) CheckAtMost(site, *form, most, "the count {0} is past the limit of {1}");
   return DefineSize(site, *form, most);
 }
 

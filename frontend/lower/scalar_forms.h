@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "frontend/lower/session.h"
@@ -25,6 +26,9 @@ void RecordForm(Emitter& emitter, const Value& result, ir::ScalarOp op,
 ir::NodeId NodeOf(ir::ComputeBuilder& compute, const ir::Index& form);
 // As an index of `compute`. Data is clamped into `range`.
 ir::Index IndexIn(ir::ComputeBuilder& compute, const ir::Index& form, ir::Range range);
+
+// Checks at run time that `form`, which is {0} in `message`, is not above `most`, which is {1}.
+void CheckAtMost(const Site& site, const ir::Index& form, int64_t most, std::string message);
 
 // A size with the value of `form`, or 0 if that is negative. Data is held to `most`, and becomes a
 // symbol, the same one for equal forms in one block.

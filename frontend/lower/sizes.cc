@@ -99,6 +99,21 @@ std::string SizeText(const Session& session, const Index& size) {
   });
 }
 
+std::string Differ(const Session& session, const std::pair<Index, Index>& sizes) {
+  return fmt::format("{} and {} differ", SizeText(session, sizes.first),
+                     SizeText(session, sizes.second));
+}
+
+ir::Dim NamedDim(const Session& session, const Index& extent) {
+  const std::optional<Var> var = extent.AsVar();
+  const bool is_symbol = var && var->kind == Var::Kind::kSymbol;
+  return {extent, is_symbol ? session.module.symbols[var->id].name : ""};
+}
+
+const ir::Dim& JointDim(const ir::Dim& a, const ir::Dim& b) {
+  return (a == b ? a.name.empty() : b.extent.IsConstant()) ? b : a;
+}
+
 Index AtLeastZero(const Index& size) {
   // max(max(a, 0) - 1, 0) is max(a - 1, 0), so x[1:][1:] is as long as x[2:].
   const Index unshifted = size - size.constant();

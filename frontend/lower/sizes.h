@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "frontend/lower/session.h"
 
@@ -20,6 +21,15 @@ void ListSizes(Session& session, ir::Function& entry);
 
 // For messages: "8", "S + 1".
 std::string SizeText(const Session& session, const ir::Index& size);
+
+// "S and S + 1 differ".
+std::string Differ(const Session& session, const std::pair<ir::Index, ir::Index>& sizes);
+
+// It has a name if `extent` is a `dim`.
+ir::Dim NamedDim(const Session& session, const ir::Index& extent);
+
+// Of two dimensions that must be equal, the one that says more: a constant, or else a name.
+const ir::Dim& JointDim(const ir::Dim& a, const ir::Dim& b);
 
 // max(size, 0), in the form that all extents have, so that equal ones compare equal.
 ir::Index AtLeastZero(const ir::Index& size);

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
+#include <string_view>
+#include <vector>
 
 #include "frontend/lower/session.h"
 
@@ -25,6 +28,18 @@ Value SubscriptOr(const Site& site, const Operand& base, std::span<const Selecto
 // The new base after `base[selectors] op value`, where `op` is "=", "+=", "?=" and so on.
 Value UpdateSubscript(const Site& site, const Operand& base, std::span<const Selector> selectors,
                       std::string_view op, const Operand& value);
+
+// Selectors for a built-in to pass: `index`, `begin:end`, and one of those at `axis`.
+Selector At(const Operand& index);
+Selector Between(const Site& site, Value begin, Value end);
+std::vector<Selector> Along(const Site& site, int axis, Selector selector);
+
+template <typename T>
+bool AnyPartIs(std::span<const Selector> selectors) {
+  return std::ranges::any_of(selectors, [](const Selector& s) {
+    return s.begin.value.Is<T>() || s.end.value.Is<T>() || s.step.value.Is<T>();
+  });
+}
 
 // How many of begin, begin + step, ... come before `end`.
 int64_t StepsBetween(int64_t begin, int64_t end, int64_t step);

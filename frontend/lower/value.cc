@@ -210,7 +210,7 @@ std::string Describe(const Value& value) {
 
 std::string Fingerprint(const Value& value) {
   const auto details = absl::Overload{
-      [](const Integer& integer) { return integer.name; },
+      [](const Integer& integer) { return integer.name + (integer.is_position ? "+" : ""); },
       [](const Size& size) { return Fingerprint(size.index); },
       [](const Formula& formula) { return Fingerprint(*formula.body); },
       [](Constant constant) { return fmt::to_string(constant.value.as_unsigned()); },
