@@ -33,7 +33,7 @@ TEST(Bounds, FollowExtentsThatDependOnSymbolsAndAxes) {
   EXPECT_THAT(guards(i - k), IsEmpty());
   EXPECT_THAT(guards(i - 1), ElementsAre(i - 1));
   EXPECT_THAT(guards(i + 1), ElementsAre(size - 2 - i));
-  EXPECT_THAT(guards(Mod(i + 1, size)), IsEmpty());
+  EXPECT_THAT(guards(Mod(i + 1, size)), ElementsAre(size - 1));
 }
 
 constexpr const char* kNested = R"(

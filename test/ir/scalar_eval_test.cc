@@ -181,7 +181,7 @@ TEST(Evaluate, HasEveryOpOnEveryTypeOfItsDomain) {
 #undef TDSL_ENUMERATOR
     for (DType type : {kBool, kI8, kU64, kBF16, kF64}) {
       if (!Contains(Info(op).domain, type) || Info(op).gives == Gives::kOther) continue;
-      const DType result = Info(op).gives == Gives::kBool ? kBool : type;
+      const DType result = ResultType(op, type);
       const std::vector<Scalar> ones(Info(op).arity, Identity(Reducer::kProd, 0, type));
       const Scalar value = Evaluate(op, result, type, ones);
       EXPECT_EQ(Convert(value, result, result), value) << Info(op).name << " on " << Name(type);
