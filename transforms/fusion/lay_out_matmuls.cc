@@ -11,6 +11,8 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <utility>
+#include <vector>
 
 #include "ir/matmul.h"
 #include "transforms/passes.h"
@@ -141,11 +143,78 @@ class Layout {
   bool is_valid_ = false;
 };
 
+// The axes that the node varies along.
+std::vector<bool> AxesBehind(const ir::Op& factor) {
+  const ir::Compute& compute = *factor.As<ir::Compute>();
+  std::vector<bool> used(compute.space.size());
+  for (const ir::Node& node : compute.body.nodes) {
+    node.ForEachIndex([&](const Index& index) {
+      for (int axis = 0; axis < used.size(); ++axis)
+        used[axis] = used[axis] || index.UsesAxis(axis);
+    });
+  }
+  return used;
+}
+
+// Stores a factor that is more than a plain read, such as the padded windows of a convolution, if
+// that leaves a contraction that uses each of its elements many times.
+void StoreFactors(Rewriter& rewriter, ir::Op& op) {
+  constexpr int64_t kMinReuse = 16;
+  ir::Function& function = rewriter.function();
+  const ir::Compute* compute = AsCompute(op);
+  if (compute == nullptr || compute->reducer != ir::Reducer::kSum || AsContraction(function, op))
+    return;
+  const ir::Space& space = compute->space;
+  const auto is_ragged = [](const ir::Axis& axis) {
+    return axis.dim.extent.Uses(ir::Var::Kind::kAxis);
+  };
+  ir::ComputeBuilder product(function, space);
+  const ir::Node yield = product.node(product.Inline(op, space.vars())[0]);
+  const ir::Apply* multiply = yield.AsApply(ir::ScalarOp::kMultiply);
+  if (multiply == nullptr || std::ranges::any_of(space.axes, is_ragged)) return;
+
+  std::vector<ir::Op> stores;
+  absl::InlinedVector<ir::NodeId, 3> factors = multiply->args;
+  for (ir::NodeId& factor : factors) {
+    const ir::Apply* widening = product.node(factor).AsApply(ir::ScalarOp::kCast);
+    const bool is_narrow = widening != nullptr && IsFloat(product.node(widening->args[0]).dtype);
+    const ir::NodeId narrow = is_narrow ? widening->args[0] : factor;
+    const auto* read = product.node(narrow).As<ir::Read>();
+    if (read != nullptr && read->IsPlain()) continue;
+    const ir::Op alone = product.Build({{narrow}});
+    const std::vector<bool> used = AxesBehind(alone);
+    ir::ComputeBuilder store(function);
+    std::vector<Index> position(space.size());
+    std::vector<Index> subscripts;
+    int64_t reuse = 1;
+    for (int axis = 0; axis < space.size(); ++axis) {
+      if (!used[axis]) {
+        reuse *= space.extent(axis).bound();
+        continue;
+      }
+      position[axis] = store.AddParallelAxis(space.axes[axis].dim, space.axes[axis].name);
+      subscripts.push_back(space.var(axis));
+    }
+    if (reuse < kMinReuse) return;
+    ir::Op& stored = stores.emplace_back(store.Build(store.Inline(alone, position)));
+    stored.results = {function.AddValue(
+        {{product.node(narrow).dtype, store.space().ParallelShape()}, "patches"})};
+    stored.origin = op.origin;
+    factor = product.Cast(product.Load(stored.results[0], subscripts), yield.dtype);
+  }
+  ir::Op plain = op;
+  product.Rebuild(plain, {{product.Call(ir::ScalarOp::kMultiply, factors)}});
+  if (!AsContraction(function, plain)) return;
+  for (ir::Op& store : stores) rewriter.Keep(store);
+  op = std::move(plain);
+}
+
 }  // namespace
 
 void LayOutMatmuls(ir::Module& module) {
   for (ir::Function& function : module.functions) {
     Rewriter::Run(function, [&](Rewriter& rewriter, ir::Op& op) {
+      StoreFactors(rewriter, op);
       const std::optional<ir::Contraction> roles = AsContraction(function, op);
       if (!roles || AsMatmul(function, op)) return rewriter.Keep(op);
       std::vector<Layout> layouts;
