@@ -23,7 +23,8 @@ TIMES = """\
 
 {origin} XLA is that of JAX {version}, compiling for an H100 without autotuning, in a
 process that has already started it up. Its time leaves out JAX's tracing. Ours is the whole command's.
-*Cold* starts from an empty build cache. CPU time, over all cores, is in brackets.
+*Cold* starts from an empty build cache, so it includes the runtime, which later programs share. It and
+XLA's time are one sample each; the others are medians of five. CPU time, over all cores, is in brackets.
 
 {table}"""
 

@@ -30,13 +30,18 @@ constexpr std::string_view kBlockReduce = "cub/block/block_reduce.cuh";
 // CUB takes longer to parse than all the rest, and only one of nvcc's three passes makes code from
 // it. This goes in front of its header. The kernels come out the same.
 constexpr std::string_view kBlockReduceForDevicePass = R"(#pragma once
+#define CCCL_DISABLE_NVFP8_SUPPORT
+#define CCCL_DISABLE_NVTX
 #include <cub/version.cuh>
-#if CUB_VERSION / 100 != 3000  // The macro below is private to this release.
+#if CUB_VERSION / 100 != 3000  // What follows depends on this release's insides.
 #include_next <cub/block/block_reduce.cuh>
 #elif defined(__CUDA_ARCH__)
 // The host would have to know of these constants if they were __device__ variables.
 #undef _CCCL_GLOBAL_CONSTANT
 #define _CCCL_GLOBAL_CONSTANT inline constexpr
+// It uses one of the instructions in <cuda/ptx>.
+#define _CUDA_PTX
+#include <cuda/__ptx/instructions/get_sreg.h>
 #include_next <cub/block/block_reduce.cuh>
 #else
 namespace cub {
