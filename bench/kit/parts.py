@@ -106,8 +106,8 @@ class Part:
 
 # The most valuable first.
 PARTS = {
-    "correctness": Part(Kit.correctness, 5),
+    "correctness": Part(Kit.correctness, 4),
     "speed": Part(Kit.speed, 7.5),
-    "ranks": Part(Kit.ranks, 3),
+    "ranks": Part(Kit.ranks, 4),
     "sizes": Part(Kit.sizes, 4.5),
 }
