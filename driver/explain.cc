@@ -16,9 +16,9 @@ using Json = nlohmann::ordered_json;
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Value, line, name, type, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Launch, step, line, name, skeleton,
-                                                  results, reason, dram_bytes)
+                                                  results, reason, dram_bytes, runs, inside)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Collective, step, line, kind, group,
-                                                  result, reason, bytes_sent)
+                                                  result, reason, bytes_sent, runs, inside)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Temporary, line, name, offset, bytes,
                                                   first_step, last_step)
 
@@ -27,10 +27,19 @@ namespace {
 using backend::DescribeBytes;
 
 std::string Title(const ExplainedProgram& program) {
-  const int64_t devices = program.mesh.Size();
+  const int64_t devices = program.module.mesh.Size();
   if (devices == 1) return fmt::format("{} on one device\n", program.fused.name);
   return fmt::format("{} on {} devices: {}\n", program.fused.name, devices,
-                     backend::DescribeMesh(program.mesh));
+                     backend::DescribeMesh(program.module.mesh));
+}
+
+// " in 12 runs, in one trip of a while loop"
+template <typename Step>
+std::string HowOften(const Step& step) {
+  return absl::StrCat(step.runs == 1 ? "" : fmt::format(" in {} runs", step.runs),
+                      step.inside.empty()      ? ""
+                      : step.inside == "while" ? ", for one trip of its while loop"
+                                               : ", if its branch is taken");
 }
 
 }  // namespace
@@ -47,7 +56,7 @@ std::string ExplainAsText(const ExplainedProgram& program) {
             launch.line,
             launch.name,
             launch.results,
-            "moves " + DescribeBytes(launch.dram_bytes),
+            "moves " + DescribeBytes(launch.dram_bytes) + HowOften(launch),
             launch.reason};
   });
   text += Table("Collectives", report.collectives, [&](const Report::Collective& call) -> Row {
@@ -55,7 +64,7 @@ std::string ExplainAsText(const ExplainedProgram& program) {
             call.line,
             absl::StrCat(call.kind, " over ", call.group),
             call.result,
-            "sends " + DescribeBytes(call.bytes_sent),
+            "sends " + DescribeBytes(call.bytes_sent) + HowOften(call),
             call.reason};
   });
   text += Table("Memory", report.temporaries, [&](const Report::Temporary& buffer) -> Row {
@@ -71,19 +80,24 @@ std::string ExplainAsText(const ExplainedProgram& program) {
       {"read and written", absl::StrCat(DescribeBytes(total.dram_bytes), ", against a floor of ",
                                         DescribeBytes(total.dram_floor_bytes))},
       {"temporaries", DescribeBytes(report.temp_bytes)}};
-  return text + Table("One call, on the busiest device", totals, std::identity());
+  const std::string title = absl::StrCat(
+      "One call, on the busiest device",
+      report.depends_on_data ? ", with one trip of each while loop and one arm of each branch"
+                             : "");
+  return text + Table(title, totals, std::identity());
 }
 
 std::string ExplainAsJson(const ExplainedProgram& program) {
   const Report report = BuildReport(program);
   const Json json = {{"entry", program.fused.name},
-                     {"devices", program.mesh.Size()},
+                     {"devices", program.module.mesh.Size()},
                      {"launches", report.total.launches},
                      {"collectives", report.total.collectives},
                      {"bytes_sent", report.total.bytes_sent},
                      {"dram_bytes", report.total.dram_bytes},
                      {"dram_floor_bytes", report.total.dram_floor_bytes},
                      {"temp_bytes", report.temp_bytes},
+                     {"depends_on_data", report.depends_on_data},
                      {"shardings", report.values},
                      {"kernels", report.kernels},
                      {"communication", report.collectives},

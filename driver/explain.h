@@ -9,7 +9,7 @@ namespace tdsl::driver {
 
 // One entry point at the two stages that `tdsl explain` reads.
 struct ExplainedProgram {
-  const ir::Mesh& mesh;
+  const ir::Module& module;        // That of `fused`.
   const ir::Function& propagated;  // Just after Propagate.
   const ir::Function& fused;       // At the end of the pipeline.
   ir::SymbolValues at;             // The symbols that it lacks stand at their bounds.

@@ -2,163 +2,297 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <span>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "backend/describe.h"
+#include "backend/host/library_steps.h"
+#include "driver/explain_access.h"
 #include "driver/explain_exchange.h"
 #include "driver/explain_footprint.h"
+#include "ir/matmul.h"
+#include "ir/regions.h"
+#include "ir/symbols.h"
 
 namespace tdsl::driver {
 namespace {
 
-constexpr int64_t Cost::* kFigures[] = {&Cost::launches, &Cost::collectives, &Cost::bytes_sent,
-                                        &Cost::dram_bytes, &Cost::dram_floor_bytes};
+constexpr int64_t Cost::* kFigures[] = {&Cost::launches,   &Cost::collectives,
+                                        &Cost::bytes_sent, &Cost::dram_bytes,
+                                        &Cost::runs,       &Cost::dram_floor_bytes};
 
 void KeepLargest(Cost& largest, const Cost& cost) {
   for (auto figure : kFigures) largest.*figure = std::max(largest.*figure, cost.*figure);
+  largest.flops = std::max(largest.flops, cost.flops);
 }
 
-void CollectAxes(const ir::Box& box, ir::MeshAxes& axes) {
-  for (const ir::Interval& interval : box) {
-    ir::CollectMeshAxes(interval.begin, axes);
-    ir::CollectMeshAxes(interval.count, axes);
-  }
+void Add(Cost& total, const Cost& cost, int64_t times = 1) {
+  for (auto figure : kFigures) total.*figure += cost.*figure * times;
+  total.flops += cost.flops * static_cast<double>(times);
 }
 
-// What is known of a step before a device is chosen.
+// What is known of an op before a device is chosen.
 struct Prepared {
-  std::vector<Access> accesses;
-  std::map<ir::Device, ExchangeGroup> groups;  // Of an exchange, by their first devices.
+  size_t step = 0;
+  std::set<int> symbols;  // Those that its cost depends on, or its regions'.
+  Accesses accesses;
+  std::optional<ir::Matmul> matmul;
+  // Of an exchange: by the group's first device, and then the values of `symbols`.
+  std::map<std::vector<int64_t>, ExchangeGroup> groups;
 };
 
 class Counter {
  public:
-  Counter(const ir::Mesh& mesh, const ir::Function& function, const backend::MemoryPlan& plan)
-      : mesh_(mesh), function_(function), plan_(plan) {}
+  Counter(const ExplainedProgram& program, const backend::MemoryPlan& plan)
+      : module_(program.module), mesh_(module_.mesh), function_(program.fused), plan_(plan) {
+    for (const ir::Symbol& symbol : module_.symbols) place_.symbols.push_back(symbol.bound - 1);
+    for (const auto& [id, value] : program.at) place_.symbols[id] = value;
+  }
 
   Costs Count() && {
-    for (ir::ValueId parameter : function_.parameters) NoteAxes(parameter);
-    for (const ir::Op& op : function_.body.ops) {
-      if (!op.As<ir::Reshape>()) Prepare(op);
-    }
+    std::set<int> unused;
+    for (ir::ValueId value : function_.parameters) Note(WholeOf(function_, value).box, unused);
+    for (const ir::Op& op : function_.body.ops) Prepare(op, nullptr);
     // Devices that differ only along the other axes do the same.
-    mesh_.ForEachInGroup(varying_, ir::Device(mesh_.axes.size()), [&](const ir::Device& device) {
-      KeepLargest(costs_.total, CountOn(device));
-    });
+    mesh_.ForEachInGroup(varying_, ir::Device(mesh_.axes.size()),
+                         [&](const ir::Device& device) { CountOn(device); });
     return std::move(costs_);
   }
 
  private:
-  void NoteAxes(ir::ValueId value) {
-    for (const ir::Dim& dim : function_.type(value).shape)
-      ir::CollectMeshAxes(dim.extent, varying_);
+  void Note(const ir::Index& index, std::set<int>& symbols) {
+    ir::CollectMeshAxes(index, varying_);
+    index.ForEachVar([&](const ir::Var& var) {
+      if (var.kind == ir::Var::Kind::kSymbol) symbols.insert(var.id);
+    });
   }
 
-  void Prepare(const ir::Op& op) {
-    Step& step = costs_.steps.emplace_back(&op);
-    Prepared& prepared = prepared_.emplace_back();
-    for (ir::ValueId result : op.results) NoteAxes(result);
+  void Note(const ir::Box& box, std::set<int>& symbols) {
+    for (const ir::Interval& interval : box) {
+      Note(interval.begin, symbols);
+      Note(interval.count, symbols);
+    }
+  }
+
+  const Prepared& Prepare(const ir::Op& op, const ir::Op* steered_by) {
+    Prepared prepared;
+    if (const auto* pick = op.As<ir::Pick>()) Note(pick->position, prepared.symbols);
+    if (IsControl(op)) {
+      const auto* loop = op.As<ir::Loop>();
+      if (loop != nullptr) Note(loop->trips, prepared.symbols);
+      if (loop == nullptr || !loop->counter) steered_by = &op;
+      for (const ir::Block& region : op.regions) {
+        for (const ir::Op& inner : region.ops) {
+          prepared.symbols.merge(std::set(Prepare(inner, steered_by).symbols));
+        }
+      }
+    } else if (IsStep(op)) {
+      prepared.step = costs_.steps.size();
+      PrepareStep(costs_.steps.emplace_back(&op, std::nullopt, steered_by), prepared);
+    }
+    return prepared_[&op] = std::move(prepared);
+  }
+
+  void PrepareStep(Step& step, Prepared& prepared) {
+    const ir::Op& op = *step.op;
+    prepared.accesses = AccessesOf(function_, op);
     if (const auto* exchange = op.As<ir::Exchange>()) {
-      ir::CollectMeshAxes(mesh_.Position(exchange->group), varying_);
-      CollectAxes(exchange->have, varying_);
-      CollectAxes(exchange->need, varying_);
+      Note(mesh_.Position(exchange->group), prepared.symbols);
+      Note(exchange->have, prepared.symbols);
+      Note(exchange->need, prepared.symbols);
     } else if (const auto* fusion = op.As<ir::Fusion>()) {
-      if (fusion->skeleton != ir::Fusion::Skeleton::kMatmul) {
-        step.kernel = backend::BuildKernel({mesh_, {}, function_, plan_}, op);
-        ir::CollectMeshAxes(step.kernel->blocks, varying_);
+      if (fusion->skeleton == ir::Fusion::Skeleton::kMatmul) {
+        prepared.matmul = ir::AsMatmul(function_, op.regions[0].ops[0]);
+      } else {
+        step.kernel = backend::BuildKernel({mesh_, module_.symbols, function_, plan_}, op);
+        Note(step.kernel->blocks, prepared.symbols);
+        AddSizeReads(*step.kernel, prepared.accesses.reads);
       }
-      prepared.accesses = AccessesOf(function_, op);
-      for (const Access& access : prepared.accesses) {
-        CollectAxes(access.box, varying_);
-        ir::CollectMeshAxes(access.limit, varying_);
+    }
+    for (const auto* accesses : {&prepared.accesses.reads, &prepared.accesses.writes}) {
+      for (const Access& access : *accesses) {
+        Note(access.box, prepared.symbols);
+        Note(access.limit, prepared.symbols);
       }
     }
   }
 
-  Cost CountOn(const ir::Device& device) {
-    inputs_.assign(function_.parameters.size(), {});
-    Cost total;
-    for (size_t at = 0; at < prepared_.size(); ++at) {
-      Step& step = costs_.steps[at];
-      const Cost cost = step.op->As<ir::Fusion>()     ? OfFusion(step, prepared_[at], device)
-                        : step.op->As<ir::Exchange>() ? OfExchange(*step.op, prepared_[at], device)
-                                                      : OfCollective(*step.op, device);
-      KeepLargest(step.cost, cost);
-      for (auto figure : kFigures) total.*figure += cost.*figure;
+  // A kernel loads the run-time sizes that the host does not have.
+  void AddSizeReads(const backend::Kernel& kernel, std::vector<Access>& reads) const {
+    for (const auto& [symbol, value] : plan_.device_symbols) {
+      const bool is_passed = std::ranges::any_of(kernel.arguments, [&](const auto& argument) {
+        const auto* tensor = std::get_if<ir::ValueId>(&argument);
+        return tensor != nullptr && *tensor == value;
+      });
+      if (is_passed) reads.push_back(WholeOf(function_, value));
     }
-    total.dram_floor_bytes = BytesOf(function_.body.results, device);
-    for (const Footprint& input : inputs_) total.dram_floor_bytes += input.Bytes(function_, device);
+  }
+
+  void CountOn(const ir::Device& device) {
+    place_.device = device;
+    read_.assign(function_.parameters.size(), {});
+    updated_.assign(function_.parameters.size(), {});
+    on_device_.assign(costs_.steps.size(), {});
+    Cost total = OfBlock(function_.body, 1);
+    for (const ir::Port& output : function_.outputs) {
+      total.dram_floor_bytes +=
+          output.updates ? updated_[*output.updates].Bytes()
+                         : BytesAt(ShardType(output.type, output.sharding, mesh_), place_);
+    }
+    for (const Footprint& input : read_) total.dram_floor_bytes += input.Bytes();
+    KeepLargest(costs_.total, total);
+    for (size_t i = 0; i < on_device_.size(); ++i) KeepLargest(costs_.steps[i].cost, on_device_[i]);
+  }
+
+  Cost OfBlock(const ir::Block& block, int64_t times) {
+    Cost total;
+    for (const ir::Op& op : block.ops) {
+      if (const auto* pick = op.As<ir::Pick>()) {
+        const int64_t position =
+            std::clamp<int64_t>(place_.Evaluate(pick->position), 0, std::ssize(op.operands) - 1);
+        const int chosen = BufferOf(op.operands[position]);
+        picked_[plan_.places[op.results[0]].buffer] = chosen;
+      } else if (op.As<ir::Loop>() != nullptr) {
+        Add(total, OfLoop(op, times));
+      } else if (op.As<ir::Branch>() != nullptr) {
+        Cost larger = OfBlock(op.regions[0], times);
+        KeepLargest(larger, OfBlock(op.regions[1], times));
+        Add(total, larger);
+      } else if (IsStep(op)) {
+        Prepared& prepared = prepared_.at(&op);
+        Cost cost = OfStep(costs_.steps[prepared.step], prepared);
+        cost.runs = 1;
+        Add(on_device_[prepared.step], cost, times);
+        Add(total, cost, times);
+      }
+    }
     return total;
   }
 
-  int64_t BytesOf(std::span<const ir::ValueId> values, const ir::Device& device) const {
+  Cost OfLoop(const ir::Op& op, int64_t times) {
+    const auto& [counter, trips] = *op.As<ir::Loop>();
+    if (!counter) return OfBlock(op.regions[0], times);
+    const int64_t count = place_.Evaluate(trips);
+    const bool trips_differ = prepared_.at(&op).symbols.contains(counter->id);
+    Cost total;
+    for (int64_t trip = 0; trip < count; trip += trips_differ ? 1 : count) {
+      place_.symbols[counter->id] = trip;
+      Add(total, OfBlock(op.regions[0], trips_differ ? times : times * count));
+    }
+    return total;
+  }
+
+  int BufferOf(ir::ValueId value) const {
+    const int buffer = plan_.places[value].buffer;
+    const auto picked = picked_.find(buffer);
+    return picked != picked_.end() ? picked->second : buffer;
+  }
+
+  // The bytes that `accesses` touch. Those of the inputs are noted in `of_inputs` too.
+  int64_t Touch(std::span<const Access> accesses, std::vector<Footprint>& of_inputs) const {
+    std::map<int, Footprint> buffers;
+    for (const Access& access : accesses) {
+      const int buffer = BufferOf(access.value);
+      buffers[buffer].Add(function_, access, place_);
+      if (buffer < std::ssize(of_inputs)) of_inputs[buffer].Add(function_, access, place_);
+    }
     int64_t bytes = 0;
-    for (ir::ValueId value : values) bytes += BytesOn(function_.type(value), device);
+    for (const auto& [buffer, touched] : buffers) bytes += touched.Bytes();
     return bytes;
   }
 
-  // Null unless the value is an input, or a reshape of one.
-  Footprint* InputBehind(ir::ValueId value) {
-    const int buffer = plan_.places[value].buffer;
-    return buffer < inputs_.size() ? &inputs_[buffer] : nullptr;
-  }
-
-  Cost OfFusion(const Step& step, const Prepared& prepared, const ir::Device& device) {
-    const int64_t written = BytesOf(step.op->results, device);
-    if ((step.kernel ? step.kernel->blocks.Evaluate(device) : written) == 0) return {};
-    std::map<int, Footprint> buffers;
-    for (const Access& access : prepared.accesses) {
-      buffers[plan_.places[access.value].buffer].Add(access, device);
-      if (Footprint* input = InputBehind(access.value)) input->Add(access, device);
+  Cost OfStep(const Step& step, Prepared& prepared) {
+    const ir::Op& op = *step.op;
+    if (op.As<ir::Exchange>() != nullptr) return OfExchange(op, prepared);
+    Cost cost;
+    if (const auto* collective = op.As<ir::Collective>()) {
+      const int64_t bytes = BytesAt(function_.type(op.operands[0]), place_);
+      cost = {.collectives = bytes > 0 ? 1 : 0,
+              .bytes_sent = backend::RingBytes(mesh_, *collective, bytes)};
+    } else if (step.kernel) {
+      cost.launches = place_.Evaluate(step.kernel->blocks) > 0 ? 1 : 0;
+    } else if (const std::optional<ir::Matmul>& matmul = prepared.matmul) {
+      cost = {.launches = BytesAt(function_.type(op.results[0]), place_) > 0 ? 1 : 0, .flops = 2};
+      for (const ir::Index* extent : {&matmul->batch, &matmul->m, &matmul->n, &matmul->k}) {
+        cost.flops *= static_cast<double>(place_.Evaluate(*extent));
+      }
+    } else {
+      cost.launches = LibraryLaunches(op);
     }
-    Cost cost{.launches = 1, .dram_bytes = written};
-    for (const auto& [buffer, reads] : buffers) cost.dram_bytes += reads.Bytes(function_, device);
+    if (cost.launches == 0 && cost.collectives == 0) return {};
+    const int64_t bytes =
+        Touch(prepared.accesses.reads, read_) + Touch(prepared.accesses.writes, updated_);
+    if (cost.launches > 0) cost.dram_bytes = bytes;
     return cost;
   }
 
-  Cost OfCollective(const ir::Op& op, const ir::Device& device) {
-    const ir::TensorType& type = function_.type(op.operands[0]);
-    const int64_t bytes = BytesOn(type, device);
-    if (bytes == 0) return {};
-    if (Footprint* input = InputBehind(op.operands[0])) {
-      tdsl::Box whole;
-      for (const ir::Dim& dim : type.shape) whole.push_back({0, dim.extent.Evaluate(device)});
-      input->Add(op.operands[0], std::move(whole));
+  int LibraryLaunches(ir::Op op) const {
+    ir::Function alone;  // The op's values, with the extents that they have here.
+    for (std::vector<ir::ValueId>* values : {&op.operands, &op.results}) {
+      for (ir::ValueId& value : *values) {
+        ir::TensorType type = function_.type(value);
+        for (ir::Dim& dim : type.shape) dim.extent = Max(place_.Evaluate(dim.extent), ir::Index(0));
+        value = alone.AddValue({std::move(type)});
+      }
     }
-    return {.collectives = 1,
-            .bytes_sent = backend::RingBytes(mesh_, *op.As<ir::Collective>(), bytes)};
+    return backend::Launches(alone, op, place_.device);
   }
 
-  Cost OfExchange(const ir::Op& op, Prepared& prepared, const ir::Device& device) {
-    const ir::Exchange& exchange = *op.As<ir::Exchange>();
-    const ir::ValueId source = op.operands[0];
-    const int element_bytes = ir::SizeOf(function_.type(source).dtype);
-    ir::Device first = device;
-    for (int axis : exchange.group) first[axis] = 0;
-    ExchangeGroup& group =
-        prepared.groups.try_emplace(first, mesh_, exchange, first, element_bytes).first->second;
-    const ExchangeGroup::Work& work =
-        group.WorkOf(static_cast<int>(mesh_.Position(exchange.group).Evaluate(device)));
-    if (Footprint* input = InputBehind(source)) {
-      for (const tdsl::Box& read : work.reads) input->Add(source, read);
+  ExchangeGroup& GroupOf(const ir::Op& op, Prepared& prepared) const {
+    ir::Device first = place_.device;
+    for (int axis : op.As<ir::Exchange>()->group) first[axis] = 0;
+    std::vector<int64_t> key = first;
+    ir::SymbolValues values;
+    for (int id : prepared.symbols) key.push_back(values[id] = place_.symbols[id]);
+    if (const auto known = prepared.groups.find(key); known != prepared.groups.end()) {
+      return known->second;
     }
+    ir::Op fixed = op;
+    ChangeIndices(fixed, [&](ir::Index& index) { index = Specialize(index, values); });
+    const int element_bytes = ir::SizeOf(function_.type(op.operands[0]).dtype);
+    return prepared.groups.try_emplace(key, mesh_, *fixed.As<ir::Exchange>(), first, element_bytes)
+        .first->second;
+  }
+
+  Cost OfExchange(const ir::Op& op, Prepared& prepared) {
+    const int64_t member = place_.Evaluate(mesh_.Position(op.As<ir::Exchange>()->group));
+    const ExchangeGroup::Work& work = GroupOf(op, prepared).WorkOf(static_cast<int>(member));
+    if (const int source = BufferOf(op.operands[0]); source < std::ssize(read_)) {
+      for (const tdsl::Box& box : work.reads) {
+        read_[source].Add(function_.type(op.operands[0]), place_, box);
+      }
+    }
+    Touch(prepared.accesses.writes, updated_);
     return work.cost;
   }
 
+  const ir::Module& module_;
   const ir::Mesh& mesh_;
   const ir::Function& function_;
   const backend::MemoryPlan& plan_;
   Costs costs_;
-  std::vector<Prepared> prepared_;  // For each step.
+  absl::flat_hash_map<const ir::Op*, Prepared> prepared_;
   ir::MeshAxes varying_;
-  std::vector<Footprint> inputs_;  // On the device being counted.
+
+  // Of the device being counted.
+  Place place_;
+  std::vector<Cost> on_device_;  // For each step.
+  std::vector<Footprint> read_;  // For each input.
+  std::vector<Footprint> updated_;
+  absl::flat_hash_map<int, int> picked_;  // The buffer that each pick's now stands for.
 };
 
 }  // namespace
 
-Costs CountCosts(const ir::Mesh& mesh, const ir::Function& fused, const backend::MemoryPlan& plan) {
-  return Counter(mesh, fused, plan).Count();
+bool IsStep(const ir::Op& op) {
+  return !IsControl(op) && op.As<ir::Reshape>() == nullptr && op.As<ir::Pick>() == nullptr &&
+         op.As<ir::Define>() == nullptr;
+}
+
+Costs CountCosts(const ExplainedProgram& program, const backend::MemoryPlan& plan) {
+  return Counter(program, plan).Count();
 }
 
 }  // namespace tdsl::driver

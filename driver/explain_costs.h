@@ -6,6 +6,7 @@
 
 #include "backend/kernel/kernel.h"
 #include "backend/memory/plan.h"
+#include "driver/explain.h"
 #include "ir/module.h"
 
 namespace tdsl::driver {
@@ -17,20 +18,28 @@ struct Cost {
   int64_t bytes_sent = 0;
   int64_t dram_bytes = 0;
   int64_t dram_floor_bytes = 0;
+  int64_t runs = 0;  // Of steps.
+  double flops = 0;  // Of matmuls.
 };
+
+// Whether it is a line of the schedule that launches or communicates.
+bool IsStep(const ir::Op& op);
 
 struct Step {
-  const ir::Op* op;                       // Not a reshape.
+  const ir::Op* op;
   std::optional<backend::Kernel> kernel;  // Of a fusion that is not a matmul.
-  Cost cost;
+  // The innermost `while` or branch around it, which data steers and which is counted once.
+  const ir::Op* steered_by = nullptr;
+  Cost cost;  // Over all the trips of the loops around it.
 };
 
-// Each figure is the largest on any device, so the steps may add up to more than the total.
+// Each figure is the largest on any device, and for a branch the larger of its arms, so the steps
+// may add up to more than the total.
 struct Costs {
-  std::vector<Step> steps;
+  std::vector<Step> steps;  // In the order of the text.
   Cost total;
 };
 
-Costs CountCosts(const ir::Mesh& mesh, const ir::Function& fused, const backend::MemoryPlan& plan);
+Costs CountCosts(const ExplainedProgram& program, const backend::MemoryPlan& plan);
 
 }  // namespace tdsl::driver

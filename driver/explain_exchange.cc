@@ -38,16 +38,6 @@ bool IsGrid(const ir::Box& box, const ir::MeshAxes& group) {
   return std::ranges::all_of(group, [&](int axis) { return uses[axis] <= 1; });
 }
 
-// Grows `box` to hold `next`, which sorts after it, if that adds nothing else.
-bool Absorb(tdsl::Box& box, const tdsl::Box& next) {
-  const auto [ours, theirs] = std::ranges::mismatch(box, next);
-  if (ours == box.end()) return true;
-  if (!std::equal(ours + 1, box.end(), theirs + 1)) return false;
-  if (ours->step != 1 || theirs->step != 1 || theirs->begin > Last(*ours) + 1) return false;
-  ours->count = std::max(Last(*ours), Last(*theirs)) + 1 - ours->begin;
-  return true;
-}
-
 // The same elements in few boxes, since UnionSize is quadratic in their number.
 std::vector<tdsl::Box> Coalesce(std::vector<tdsl::Box> boxes) {
   std::ranges::sort(boxes);

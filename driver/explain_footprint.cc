@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <span>
 #include <utility>
-
-#include "absl/container/flat_hash_set.h"
-#include "backend/memory/staging.h"
 
 namespace tdsl::driver {
 namespace {
@@ -53,30 +51,6 @@ int64_t UnionSizeFrom(const Boxes& boxes, size_t dim) {
   return size;
 }
 
-// An extent that depends on other axes is taken at its bound.
-ir::Box Ranges(const ir::Space& space) {
-  ir::Box ranges;
-  for (int axis = 0; axis < space.size(); ++axis) {
-    const ir::Index& extent = space.extent(axis);
-    ranges.push_back({0, extent.Uses(ir::Var::Kind::kAxis) ? extent.bound() : extent});
-  }
-  return ranges;
-}
-
-// `runs` is 0 if the read never happens, and 1 otherwise.
-Access AccessAt(const ir::Function& function, ir::ValueId value, std::span<const ir::Index> indices,
-                const ir::Box& ranges, const ir::Index& runs) {
-  Access access{value, {}, runs};
-  for (size_t dim = 0; dim < indices.size(); ++dim) {
-    access.box.push_back(ir::Reach(indices[dim], ranges, function.type(value).shape[dim].extent));
-  }
-  for (int axis = 0; axis < ranges.size(); ++axis) {
-    const auto uses_axis = [&](const ir::Index& index) { return index.UsesAxis(axis); };
-    if (std::ranges::any_of(indices, uses_axis)) access.limit = access.limit * ranges[axis].count;
-  }
-  return access;
-}
-
 }  // namespace
 
 int64_t UnionSize(std::vector<tdsl::Box> boxes) {
@@ -88,59 +62,62 @@ int64_t UnionSize(std::vector<tdsl::Box> boxes) {
   return UnionSizeFrom(all, 0);
 }
 
-std::vector<Access> AccessesOf(const ir::Function& function, const ir::Op& fusion) {
-  const ir::Fusion& kernel = *fusion.As<ir::Fusion>();
-  const bool is_matmul = kernel.skeleton == ir::Fusion::Skeleton::kMatmul;
-  const absl::flat_hash_set<ir::ValueId> operands(fusion.operands.begin(), fusion.operands.end());
-  const std::vector<ir::Op>& ops = fusion.regions[0].ops;
-  std::vector<Access> accesses;
-  for (size_t at = 0; at < ops.size(); ++at) {
-    const ir::Compute& compute = *ops[at].As<ir::Compute>();
-    const ir::Box ranges = Ranges(is_matmul ? compute.space : kernel.space);
-    const std::vector<ir::Index> position = is_matmul ? compute.space.vars() : kernel.positions[at];
-    ir::Index runs = 1;
-    for (const ir::Interval& range : Ranges(compute.space)) runs = ir::Min(runs, range.count);
+bool Absorb(tdsl::Box& box, const tdsl::Box& next) {
+  const auto [ours, theirs] = std::ranges::mismatch(box, next);
+  if (ours == box.end()) return true;
+  if (!std::equal(ours + 1, box.end(), theirs + 1)) return false;
+  if (ours->step != 1 || theirs->step != 1 || theirs->begin > End(*ours)) return false;
+  ours->count = std::max(End(*ours), End(*theirs)) - ours->begin;
+  return true;
+}
 
-    for (const ir::Node& node : compute.body.nodes) {
-      const auto* read = node.As<ir::Read>();
-      if (read == nullptr || !operands.contains(ops[at].operands[read->operand])) continue;
-      std::vector<ir::Index> indices = read->indices;
-      for (ir::Index& index : indices) index = index.SubstituteAxes(position);
-      accesses.push_back(
-          AccessAt(function, ops[at].operands[read->operand], indices, ranges, runs));
-    }
+void Footprint::Add(const ir::Function& function, const Access& access, const Place& place) {
+  tdsl::Box box;
+  for (const auto& [begin, count, step] : access.box) {
+    box.push_back({place.Evaluate(begin), place.Evaluate(count), step});
   }
-  return accesses;
+  const int64_t elements = std::min(place.Evaluate(access.limit), Elements(box));
+  if (elements <= 0) return;
+  Part& part = PartFor(function.type(access.value), place);
+  (access.floats ? part.floating : part.limit) += elements;
+  if (!access.floats) Join(part.boxes, std::move(box));
 }
 
-void Footprint::Add(const Access& access, const ir::Device& device) {
-  const int64_t limit = access.limit.Evaluate(device);
-  if (limit <= 0) return;
-  Reads& reads = by_shape_[access.value];
-  tdsl::Box box = backend::OnDevice(access.box, device);
-  reads.limit += std::min(limit, Elements(box));
-  reads.boxes.push_back(std::move(box));
+void Footprint::Add(const ir::TensorType& type, const Place& place, tdsl::Box box) {
+  Part& part = PartFor(type, place);
+  part.limit += Elements(box);
+  Join(part.boxes, std::move(box));
 }
 
-void Footprint::Add(ir::ValueId value, tdsl::Box box) {
-  Reads& reads = by_shape_[value];
-  reads.limit += Elements(box);
-  reads.boxes.push_back(std::move(box));
-}
-
-int64_t Footprint::Bytes(const ir::Function& function, const ir::Device& device) const {
-  if (by_shape_.empty()) return 0;
+int64_t Footprint::Bytes() const {
   int64_t elements = 0;
-  for (const auto& [value, reads] : by_shape_) {
-    elements += std::min(reads.limit, UnionSize(reads.boxes));
+  for (const auto& [shape, part] : by_shape_) {
+    elements += std::min(part.limit, UnionSize(part.boxes)) + part.floating;
   }
-  const ir::TensorType& type = function.type(by_shape_.begin()->first);
-  return std::min(elements * ir::SizeOf(type.dtype), BytesOn(type, device));
+  return std::min(elements * element_bytes_, most_bytes_);
 }
 
-int64_t BytesOn(const ir::TensorType& type, const ir::Device& device) {
+Footprint::Part& Footprint::PartFor(const ir::TensorType& type, const Place& place) {
+  element_bytes_ = ir::SizeOf(type.dtype);
+  most_bytes_ = std::max(most_bytes_, BytesAt(type, place));
+  return by_shape_[place.Extents(type.shape)];
+}
+
+// The trips of a loop tend to touch neighbouring boxes, and UnionSize is quadratic in their number.
+void Footprint::Join(std::vector<tdsl::Box>& boxes, tdsl::Box box) {
+  constexpr size_t kRecent = 16;
+  for (tdsl::Box& recent : std::span(boxes).last(std::min(kRecent, boxes.size()))) {
+    const bool is_before = box < recent;
+    if (is_before ? !Absorb(box, recent) : !Absorb(recent, box)) continue;
+    if (is_before) recent = std::move(box);
+    return;
+  }
+  boxes.push_back(std::move(box));
+}
+
+int64_t BytesAt(const ir::TensorType& type, const Place& place) {
   int64_t bytes = ir::SizeOf(type.dtype);
-  for (const ir::Dim& dim : type.shape) bytes *= dim.extent.Evaluate(device);
+  for (int64_t extent : place.Extents(type.shape)) bytes *= std::max<int64_t>(extent, 0);
   return bytes;
 }
 

@@ -11,6 +11,7 @@
 #include "fmt/format.h"
 #include "fmt/ranges.h"
 #include "ir/matmul.h"
+#include "ir/regions.h"
 
 namespace tdsl::driver {
 namespace {
@@ -31,7 +32,7 @@ std::vector<Report::Value> NamedValues(const ir::Mesh& mesh, const ir::Function&
     }
   };
   add_ports(function.inputs, "an argument");
-  for (const ir::Op& op : function.body.ops) {
+  ForEachOp(function.body, [&](const ir::Op& op) {
     for (ir::ValueId result : op.results) {
       const auto& [type, name, sharding] = function[result];
       if (name.empty() || !sharding) continue;
@@ -39,7 +40,7 @@ std::vector<Report::Value> NamedValues(const ir::Mesh& mesh, const ir::Function&
       if (!op.origin.callee.empty()) reason += ", in " + op.origin.callee;
       add(op.origin.location, name, ir::Describe(type, *sharding, mesh), std::move(reason));
     }
-  }
+  });
   add_ports(function.outputs, "a result");
   return values;
 }
@@ -51,13 +52,28 @@ std::string DescribeValue(const ir::Function& function, ir::ValueId id) {
 }
 
 std::string DescribeResults(const ir::Function& function, const ir::Op& op) {
+  if (op.results.empty()) return "a check";
   std::vector<std::string> results;
   results.reserve(op.results.size());
   for (ir::ValueId result : op.results) results.push_back(DescribeValue(function, result));
   return fmt::format("{}", fmt::join(results, ", "));
 }
 
+std::string LibraryName(const ir::Op& op) {
+  if (const auto* call = op.As<ir::Extern>()) return call->name;
+  return op.As<ir::Fusion>() != nullptr ? "cublasLtMatmul"
+         : op.As<ir::Fft>() != nullptr  ? "tdsl::Fft"
+         : op.As<ir::Sort>() != nullptr ? "tdsl::Sort"
+         : op.As<ir::Scan>() != nullptr ? "tdsl::Scan"
+                                        : "tdsl::Scatter";
+}
+
 std::string WhyThisKernel(const Step& step) {
+  if (step.op->As<ir::Extern>() != nullptr) return "the program's own CUDA";
+  if (step.op->As<ir::Fusion>() == nullptr) {
+    const int64_t launches = step.cost.launches;
+    return fmt::format("a library call, of {} launch{}", launches, launches == 1 ? "" : "es");
+  }
   if (!step.kernel) return "a plain matrix product goes to the library";
   const std::vector<ir::Op>& ops = step.op->regions[0].ops;
   const auto reductions = std::ranges::count_if(
@@ -73,27 +89,29 @@ std::string WhyThisKernel(const Step& step) {
 }
 
 std::optional<Report::Arithmetic> ArithmeticOf(const ir::Function& function, const Step& step) {
-  if (step.kernel) return std::nullopt;
+  if (step.kernel || step.op->As<ir::Fusion>() == nullptr) return std::nullopt;
   const ir::Matmul matmul = ir::AsMatmul(function, step.op->regions[0].ops[0]).value();
-  double flops = 2;
-  for (const ir::Index* extent : {&matmul.batch, &matmul.m, &matmul.n, &matmul.k}) {
-    flops *= static_cast<double>(extent->bound());
-  }
-  return Report::Arithmetic{flops, function.type(matmul.a.value).dtype, matmul.allow_tf32};
+  return Report::Arithmetic{step.cost.flops, function.type(matmul.a.value).dtype,
+                            matmul.allow_tf32};
 }
 
 void AddSteps(const ExplainedProgram& program, const Costs& costs, Report& report) {
   backend::cuda::Names names;
-  backend::SharedSource source(program.mesh, {}, names);  // Names the kernels as the .cu file does.
+  backend::SharedSource source(program.module.mesh, program.module.symbols,
+                               names);  // Names the kernels as the .cu file does.
   int number = 0;
   for (const Step& step : costs.steps) {
     const ir::Op& op = *step.op;
     const std::string line = SourceLine(op.origin.location);
     const std::string results = DescribeResults(program.fused, op);
+    const std::string inside = step.steered_by == nullptr                   ? ""
+                               : step.steered_by->As<ir::Loop>() != nullptr ? "while"
+                                                                            : "if";
+    report.depends_on_data |= !inside.empty();
     const auto add_collective = [&](std::string_view kind, const auto& transfer) {
       report.collectives.push_back({number, line, std::string(kind),
-                                    program.mesh.Describe(transfer.group), results, transfer.reason,
-                                    step.cost.bytes_sent});
+                                    program.module.mesh.Describe(transfer.group), results,
+                                    transfer.reason, step.cost.bytes_sent, step.cost.runs, inside});
     };
     ++number;
     if (const auto* collective = op.As<ir::Collective>()) {
@@ -101,29 +119,36 @@ void AddSteps(const ExplainedProgram& program, const Costs& costs, Report& repor
     } else if (const auto* exchange = op.As<ir::Exchange>()) {
       add_collective("exchange", *exchange);
     } else {
+      const auto* fusion = op.As<ir::Fusion>();
       report.kernels.push_back(
-          {number, line, step.kernel ? source.AddKernel(*step.kernel) : "cublasLtMatmul",
-           std::string(ir::Name(op.As<ir::Fusion>()->skeleton)), results, WhyThisKernel(step),
-           step.cost.dram_bytes, ArithmeticOf(program.fused, step)});
+          {number, line, step.kernel ? source.AddKernel(*step.kernel) : LibraryName(op),
+           std::string(fusion != nullptr ? ir::Name(fusion->skeleton) : "library"), results,
+           WhyThisKernel(step), step.cost.dram_bytes, step.cost.runs, inside,
+           ArithmeticOf(program.fused, step)});
     }
   }
 }
 
 std::vector<Report::Temporary> Temporaries(const ir::Function& function,
                                            const backend::MemoryPlan& plan) {
-  const std::vector<ir::Op>& ops = function.body.ops;
-  std::vector<int> step_of_op;
-  step_of_op.reserve(ops.size());
+  // For each op, its own step, or else the one before it and the one after it.
+  std::vector<const ir::Op*> ops;
+  std::vector<int> step_before;
+  std::vector<int> step_after;
   int steps = 0;
-  for (const ir::Op& op : ops) step_of_op.push_back(op.As<ir::Reshape>() ? steps : ++steps);
+  ForEachOp(function.body, [&](const ir::Op& op) {
+    ops.push_back(&op);
+    step_after.push_back(steps + 1);
+    step_before.push_back(IsStep(op) ? ++steps : steps);
+  });
 
   std::vector<Report::Temporary> temporaries;
   for (const backend::Buffer& buffer : plan.buffers) {
     if (buffer.kind != backend::Buffer::Kind::kTemporary) continue;
-    temporaries.push_back({SourceLine(ops[buffer.first].origin.location),
-                           buffer.value ? DescribeValue(function, *buffer.value) : "packed pieces",
-                           buffer.offset, buffer.bytes, step_of_op[buffer.first],
-                           step_of_op[buffer.last]});
+    temporaries.push_back({SourceLine(ops[buffer.first]->origin.location),
+                           buffer.value ? DescribeValue(function, *buffer.value) : "working space",
+                           buffer.offset, buffer.bytes, step_after[buffer.first],
+                           step_before[buffer.last]});
   }
   std::ranges::stable_sort(temporaries, {}, &Report::Temporary::first_step);
   return temporaries;
@@ -132,9 +157,9 @@ std::vector<Report::Temporary> Temporaries(const ir::Function& function,
 }  // namespace
 
 Report BuildReport(const ExplainedProgram& program) {
-  const backend::MemoryPlan plan = backend::PlanMemory(program.mesh, program.fused);
-  const Costs costs = CountCosts(program.mesh, program.fused, plan);
-  Report report{.values = NamedValues(program.mesh, program.propagated),
+  const backend::MemoryPlan plan = backend::PlanMemory(program.module.mesh, program.fused);
+  const Costs costs = CountCosts(program, plan);
+  Report report{.values = NamedValues(program.module.mesh, program.propagated),
                 .temporaries = Temporaries(program.fused, plan),
                 .total = costs.total,
                 .temp_bytes = plan.arena_bytes};

@@ -21,17 +21,21 @@ struct Report {
     ir::DType dtype;  // Of its operands.
     bool tf32;
   };
-  // Steps are numbered from 1, kernels and collectives together, in the order in which they run.
+  // Steps are numbered from 1, kernels and collectives together, in the order of the text. Their
+  // figures are for all their `runs`. `inside` is "while" or "if" where data decides how many there
+  // really are.
   struct Launch {
     int step;
     std::string line, name, skeleton, results, reason;
-    int64_t dram_bytes;
+    int64_t dram_bytes, runs;
+    std::string inside;
     std::optional<Arithmetic> arithmetic;
   };
   struct Collective {
     int step;
     std::string line, kind, group, result, reason;
-    int64_t bytes_sent;
+    int64_t bytes_sent, runs;
+    std::string inside;
   };
   struct Temporary {
     std::string line, name;
@@ -45,6 +49,7 @@ struct Report {
   std::vector<Temporary> temporaries;
   Cost total;
   int64_t temp_bytes;
+  bool depends_on_data = false;  // Some step is inside a `while` or an `if`.
 };
 
 Report BuildReport(const ExplainedProgram& program);

@@ -84,7 +84,7 @@ absl::StatusOr<Timed> TimeProgram(const ProgramOptions& program, const BenchOpti
   }
   ABSL_ASSIGN_OR_RETURN(const ir::SymbolValues at,
                         IntegerSlice(propagated, *before, inputs.sizes, integers).Run(integers));
-  Report report = BuildReport({fused.mesh, *before, *entry, at});
+  Report report = BuildReport({fused, *before, *entry, at});
   trace.Lap("inputs");
   const Invocation invocation = {fused, *entry, inputs,
                                  program.RunnerOptions(gpus ? gpus->arch : std::nullopt)};

@@ -19,7 +19,7 @@ absl::Status Explain(const ProgramOptions& program, const ExplainOptions& option
   ABSL_RETURN_IF_ERROR(Advance(fused, Stage::kFused, trace));
   ABSL_ASSIGN_OR_RETURN(const ir::Function* after, SoleEntryPoint(fused));
 
-  const ExplainedProgram explained = {fused.mesh, *before, *after, at};
+  const ExplainedProgram explained = {fused, *before, *after, at};
   return WriteStandardOutput(options.json ? ExplainAsJson(explained) : ExplainAsText(explained));
 }
 

@@ -25,10 +25,10 @@ def write(folder: Path, text: str) -> Path:
     return folder / "case.tdsl"
 
 
-def explain_as_counted(program: Path) -> dict:
+def explain_as_counted(program: Path, *flags: str) -> dict:
     stats = program.with_name("stats.json")
-    tdsl("run", program, "--random", 0, "--check", "--device", "emulator", "--stats", stats)
-    explained = explain(program)
+    tdsl("run", program, "--random", 0, "--check", "--device", "emulator", "--stats", stats, *flags)
+    explained = explain(program, *flags)
     assert json.loads(stats.read_text()) == {figure: explained[figure] for figure in COUNTED}
     return explained
 
@@ -85,3 +85,68 @@ def test_a_strided_halo_is_packed_sent_and_unpacked(tmp_path):
 def test_empty_shards_launch_nothing_that_the_emulator_does_not(tmp_path):
     text = "mesh d = 4; export fn main(x: f32[3, 2@d], w: f32[2@d, 5]) -> f32[3@d, 5] { return x @ w; }"
     assert explain_as_counted(write(tmp_path, text))["collectives"] == 1
+
+
+def test_guards_gathers_and_updates_count_only_what_they_touch(tmp_path):
+    text = """
+    export fn main(x: f32[100], table: f32[50, 8], inout cache: f32[64, 8], pos: i32)
+        -> (y: f32[40], rows: f32[5, 8]) {
+      let y[i in 0..40] = x[i - 30] ?? 0.0;
+      cache[pos] = table[0];
+      let rows[i in 0..5, j] = table[abs(pos) % 7 + 8 * i + 1, j] ?? 0.0;
+      return (y, rows);
+    }"""
+    figures = explain_as_counted(write(tmp_path, text))
+    read, written = 10 + 8 + 5 * 8 + 1, 40 + 5 * 8 + 8
+    assert figures["dram_floor_bytes"] == 4 * (read + written)
+
+
+def test_loops_and_run_time_sizes_are_counted_as_they_run(tmp_path):
+    text = """mesh d = 2;
+    dim S <= 64;
+    struct Layer { w: f32[16@d, 16] }
+    export fn main(layers: [Layer; 20], x: f32[S, 16]) -> f32[S, 16] {
+      var h = x;
+      for layer in layers { h = tanh(h @ layer.w); }
+      return h;
+    }"""
+    figures = explain_as_counted(write(tmp_path, text), "--at", "S=5")
+    assert figures["collectives"] >= 20
+    assert figures["dram_floor_bytes"] >= 4 * (20 * 8 * 16 + 5 * 16)
+    assert max(kernel["runs"] for kernel in figures["kernels"]) == 20
+    assert not figures["depends_on_data"]
+
+
+def test_a_size_from_data_and_a_library_call_are_counted(tmp_path):
+    text = """export fn main(x: f32[100], n: i32) -> (total: f32, running: f32[100]) {
+      return (sum(x[:n]), cumsum(x));
+    }"""
+    figures = explain_as_counted(write(tmp_path, text), "--at", "n=7")
+    assert "tdsl::Scan" in [kernel["name"] for kernel in figures["kernels"]]
+
+
+def test_trips_that_are_alike_are_multiplied(tmp_path):
+    text = """export fn main(x: f32[8]) -> f32[8] {
+      var h = x;
+      for i in 0..1000000 { for j in 0..1000000 { h = tanh(h); } }
+      return h;
+    }"""
+    assert max(kernel["runs"] for kernel in explain(write(tmp_path, text))["kernels"]) == 10**12
+
+
+def test_what_data_steers_is_counted_once_and_marked(tmp_path):
+    text = """export fn main(x: f32[8], flag: bool) -> f32[8] {
+      var h = x;
+      while sum(h) < 100.0 { h = h * 2.0; }
+      if flag { h = exp(h); }
+      return h;
+    }"""
+    program = write(tmp_path, text)
+    figures = explain(program)
+    assert figures["depends_on_data"]
+    assert {(k["inside"], k["runs"]) for k in figures["kernels"]} == {
+        ("", 1),
+        ("while", 1),
+        ("if", 1),
+    }
+    assert "for one trip of its while loop" in tdsl("explain", program).stdout
