@@ -4,6 +4,7 @@
 #include "fmt/format.h"
 #include "frontend/limits.h"
 #include "frontend/lower/calls.h"
+#include "frontend/lower/defaults.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/operators.h"
 #include "frontend/lower/subscripts.h"
@@ -25,13 +26,10 @@ Value EvaluateLiteral(const syntax::Literal& literal) {
 }
 
 Value EvaluateChain(Frame& frame, const syntax::Chain& chain, bool is_condition) {
-  // Before the subscript on its left is refused for being out of range.
-  for (const syntax::Chain::Link& link : chain.links) {
-    if (link.op == "??") return frame.session().Unsupported(link.location, "'?\?'");
-  }
-  Operand left = EvaluateOperand(frame, *chain.first);
+  std::span links(chain.links);
+  Operand left = EvaluateWithDefaults(frame, *chain.first, links);
   std::optional<Operand> compared;  // In `a < b < c`, b.
-  for (const syntax::Chain::Link& link : chain.links) {
+  for (const syntax::Chain::Link& link : links) {
     const bool is_logical = link.op == "and" || link.op == "or";
     if (is_condition && is_logical && KnownBool(left.value) == (link.op == "or")) continue;
     const Operand right = Evaluate(frame, *link.operand, is_condition && is_logical);
@@ -56,15 +54,7 @@ Value EvaluateSequence(Frame& frame, const syntax::Sequence& sequence, const Sit
 
 Value EvaluateSubscript(Frame& frame, const syntax::Subscript& subscript, const Site& site) {
   const Operand base = EvaluateOperand(frame, *subscript.base);
-  std::vector<Selector> selectors;
-  for (const syntax::Subscript::Item& item : subscript.items) {
-    auto part = [&](const syntax::ExprPtr& expr) {
-      return expr ? EvaluateOperand(frame, *expr) : Operand{None{}, item.location};
-    };
-    selectors.push_back(
-        {item.kind, item.location, part(item.begin), part(item.end), part(item.step)});
-  }
-  return Subscript(site, base, selectors);
+  return Subscript(site, base, EvaluateSelectors(frame, subscript));
 }
 
 Operand Evaluate(Frame& frame, const syntax::Expr& expr, bool is_condition) {
@@ -107,6 +97,18 @@ Operand Evaluate(Frame& frame, const syntax::Expr& expr, bool is_condition) {
 
 Operand EvaluateOperand(Frame& frame, const syntax::Expr& expr) {
   return Evaluate(frame, expr, /*is_condition=*/false);
+}
+
+std::vector<Selector> EvaluateSelectors(Frame& frame, const syntax::Subscript& subscript) {
+  std::vector<Selector> selectors;
+  for (const syntax::Subscript::Item& item : subscript.items) {
+    auto part = [&](const syntax::ExprPtr& expr) {
+      return expr ? EvaluateOperand(frame, *expr) : Operand{None{}, item.location};
+    };
+    selectors.push_back(
+        {item.kind, item.location, part(item.begin), part(item.end), part(item.step)});
+  }
+  return selectors;
 }
 
 Operand EvaluateCondition(Frame& frame, const syntax::Expr& expr) {

@@ -1,10 +1,15 @@
 #pragma once
 
+#include <vector>
+
 #include "frontend/lower/frame.h"
+#include "frontend/lower/subscripts.h"
 
 namespace tdsl::frontend {
 
 Operand EvaluateOperand(Frame& frame, const syntax::Expr& expr);
+
+std::vector<Selector> EvaluateSelectors(Frame& frame, const syntax::Subscript& subscript);
 
 // Here `and` and `or` skip their right side once the left decides at compile time. Elsewhere they
 // cannot, since the right side may be a tensor that gives the result its shape.

@@ -83,6 +83,7 @@ Value ApplyUnary(const Site& site, const Operand& operand) {
 
 Value ApplyBinary(const Site& site, const Operand& left, const Operand& right) {
   if (left.value.Is<Poison>() || right.value.Is<Poison>()) return Poison{};
+  if (site.name == "??") return site.Error("'?\?' must follow a subscript, as in x[i] ?? 0");
   if (site.name == "..") return Pack(site, Tuple::Kind::kRange, {left.value, right.value});
   if (site.name == "+" && IsSequence(left.value) && IsSequence(right.value)) {
     const Tuple& first = *left.value.As<Tuple>();

@@ -1,7 +1,6 @@
 #include "frontend/lower/subscripts.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 #include <vector>
 
@@ -94,11 +93,6 @@ Selector At(const Operand& index) {
 Selector Between(const Site& site, Value begin, Value end) {
   const ir::Location& at = site.location;
   return {Kind::kSlice, at, {std::move(begin), at}, {std::move(end), at}, {None{}, at}};
-}
-
-int64_t StepsBetween(int64_t begin, int64_t end, int64_t step) {
-  const int64_t distance = step > 0 ? end - begin : begin - end;
-  return distance > 0 ? (distance - 1) / std::abs(step) + 1 : 0;
 }
 
 }  // namespace tdsl::frontend

@@ -41,7 +41,4 @@ bool AnyPartIs(std::span<const Selector> selectors) {
   });
 }
 
-// How many of begin, begin + step, ... come before `end`.
-int64_t StepsBetween(int64_t begin, int64_t end, int64_t step);
-
 }  // namespace tdsl::frontend
