@@ -1,10 +1,11 @@
 // The IR's text format, which docs/ir.md describes and ir/printer.cc writes.
 grammar Tir;
 
-module : mesh? PARTITIONED? symbol* function* EOF;
+module : mesh? PARTITIONED? symbol* source* function* EOF;
 mesh : 'mesh' meshAxis (',' meshAxis)*;
 meshAxis : name '=' INTEGER;
 symbol : 'symbol' SYMBOL '<=' MINUS? INTEGER;
+source : 'source' path = STRING '{' lines += STRING* '}';
 
 function
   : EXPORT? 'fn' name ('<' SYMBOL (',' SYMBOL)* '>')? '(' (parameter (',' parameter)*)? ')'
@@ -120,7 +121,7 @@ name
   | 'check' | 'clamp' | 'compute' | 'define' | 'else' | 'exchange' | 'extern' | 'false' | 'fft' | 'fn'
   | 'for' | 'from' | 'fusion' | 'have' | 'identity' | 'if' | 'in' | 'index' | 'inf' | 'leave' | 'loc'
   | 'mesh' | 'nan' | 'need' | 'over' | 'partial' | 'pick' | 'rank' | 'reduce' | 'reduce_scatter'
-  | 'reshape' | 'reshard' | 'return' | 'scan' | 'scatter' | 'sort' | 'step' | 'symbol' | 'to'
+  | 'reshape' | 'reshard' | 'return' | 'scan' | 'scatter' | 'sort' | 'source' | 'step' | 'symbol' | 'to'
   | 'true' | 'while' | 'with' | 'yield'
   ;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
+#include <map>
 #include <vector>
 
 #include "absl/algorithm/container.h"
@@ -11,6 +12,7 @@
 #include "fmt/ranges.h"
 #include "ir/body_printer.h"
 #include "ir/box.h"
+#include "ir/regions.h"
 
 namespace tdsl::ir {
 namespace {
@@ -65,6 +67,29 @@ Strings SymbolNames(const Module& module) {
                                                : NameText(taken.Take(symbol.name))));
   }
   return names;
+}
+
+// The files that `extern` ops name.
+std::string SourcesText(const Module& module) {
+  std::map<std::string_view, std::string_view> files;
+  for (const Function& function : module.functions) {
+    ForEachOp(function.body, [&](const Op& op) {
+      const auto* call = op.As<Extern>();
+      if (call != nullptr && call->source != nullptr)
+        files[call->source->path] = call->source->text;
+    });
+  }
+  std::string text;
+  for (auto [path, rest] : files) {
+    text += fmt::format("source {} {{\n", Quoted(path));
+    while (!rest.empty()) {
+      const size_t length = std::min(rest.find('\n'), rest.size() - 1) + 1;
+      text += fmt::format("  {}\n", Quoted(rest.substr(0, length)));
+      rest.remove_prefix(length);
+    }
+    text += "}\n";
+  }
+  return text;
 }
 
 class FunctionPrinter {
@@ -400,6 +425,7 @@ std::string Print(const Module& module) {
   for (size_t id = 0; id < symbols.size(); ++id) {
     text += fmt::format("symbol {} <= {}\n", symbols[id], module.symbols[id].bound - 1);
   }
+  text += SourcesText(module);
   for (const Function& function : module.functions) {
     if (!text.empty()) text += "\n";
     FunctionPrinter(module, symbols, function, text).Run();

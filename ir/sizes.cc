@@ -55,14 +55,17 @@ class SizeSolver {
     for (size_t i = 0; i < shapes_.size(); ++i) {
       if (shapes_[i].size() != entry_.inputs[i].type.shape.size()) return Mismatch(i, "");
     }
-    // A size that one dimension gives may be what lets another give the next.
-    size_t before = 0;
-    do {
-      before = values_.size();
+    // A size that one dimension gives may be what lets another give the next. What is not linear is
+    // solved only when nothing else is left, since it may not be monotonic.
+    for (int idle_rounds = 0; idle_rounds < 2;) {
+      const size_t before = values_.size();
       for (size_t i = 0; i < shapes_.size(); ++i) {
-        for (size_t d = 0; d < shapes_[i].size(); ++d) ABSL_RETURN_IF_ERROR(Match(i, d));
+        for (size_t d = 0; d < shapes_[i].size(); ++d) {
+          ABSL_RETURN_IF_ERROR(Match(i, d, idle_rounds > 0 && values_.size() == before));
+        }
       }
-    } while (values_.size() > before);
+      idle_rounds = values_.size() > before ? 0 : idle_rounds + 1;
+    }
     for (int id : entry_.sizes) {
       if (values_.contains(id)) continue;
       return absl::InvalidArgumentError(
@@ -73,7 +76,7 @@ class SizeSolver {
   }
 
  private:
-  absl::Status Match(size_t input, size_t d) {
+  absl::Status Match(size_t input, size_t d, bool solves_any) {
     const Index& declared = entry_.inputs[input].type.shape[d].extent;
     const Index extent = Specialize(declared, values_);
     const int64_t size = shapes_[input][d];
@@ -81,7 +84,9 @@ class SizeSolver {
       return extent == size ? absl::OkStatus() : Mismatch(input, DescribeSizes(declared));
     }
     const std::optional<Var> symbol = OnlySymbol(extent);
-    if (!symbol) return absl::OkStatus();
+    const bool is_linear =
+        extent.terms().size() == 1 && extent.terms()[0].atom->kind == Atom::Kind::kVar;
+    if (!symbol || !(is_linear || solves_any)) return absl::OkStatus();
     const std::string& name = module_.symbols[symbol->id].name;
     const auto [low, high] = Solve(extent, size);
     if (low > high) return Mismatch(input, fmt::format(", which no value of {} gives", name));

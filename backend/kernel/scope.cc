@@ -93,8 +93,7 @@ cuda::Integer Scope::Axis(int axis) {
 std::string Scope::ParameterName(const Index& value) const {
   if (const std::optional<ir::Var> var = value.AsVar()) {
     if (var->kind == ir::Var::Kind::kDevice) return around_.mesh.axes[var->id].name + "_rank";
-    const bool is_named =
-        var->id < around_.symbols.size() && !around_.symbols[var->id].name.empty();
+    const bool is_named = !around_.symbols[var->id].name.empty();
     return is_named ? around_.symbols[var->id].name : "count";
   }
   for (const ir::Axis& axis : fusion_.As<ir::Fusion>()->space.axes) {

@@ -67,6 +67,18 @@ ir::Var PartReader::Symbol(Place place) const {
   return found->second;
 }
 
+void PartReader::Declare(Tir::SourceContext* tree) {
+  const auto source = std::make_shared<ir::SourceFile>(Text(tree->path));
+  for (const antlr4::Token* line : tree->lines) source->text += Text(line);
+  if (!sources_.emplace(source->path, source).second) Fail(tree, "this source is already given");
+}
+
+SourceFilePtr PartReader::Source(Place path) const {
+  const auto found = sources_.find(Text(path));
+  if (found == sources_.end()) Fail(path, "no `source` gives the text of this file");
+  return found->second;
+}
+
 ir::Index PartReader::Index(Tir::IndexContext* tree, IndexScope scope) const {
   const std::vector<Tir::ProductContext*> terms = tree->product();
   ir::Index sum = Product(terms[0], scope);

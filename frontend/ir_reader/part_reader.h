@@ -63,6 +63,8 @@ class PartReader {
   // Adds the symbol to `module`.
   void Declare(Tir::SymbolContext* tree, ir::Module& module);
   ir::Var Symbol(Place place) const;
+  void Declare(Tir::SourceContext* tree);
+  SourceFilePtr Source(Place path) const;
 
   ir::Index Index(Tir::IndexContext* tree, IndexScope scope = {}) const;
   std::vector<ir::Index> Indices(Tir::IndicesContext* tree, IndexScope scope) const;
@@ -93,6 +95,7 @@ class PartReader {
   const ir::Mesh& mesh_;
   absl::flat_hash_map<std::pair<std::string, bool>, SourceFilePtr> origins_;
   absl::flat_hash_map<std::string, ir::Var> symbols_;
+  absl::flat_hash_map<std::string, SourceFilePtr> sources_;
 };
 
 }  // namespace tdsl::frontend::ir_reader

@@ -232,8 +232,7 @@ class FunctionReader {
   }
 
   Values Read(Tir::ExternalContext* tree, ir::Op& op) const {
-    op.kind = ir::Extern{parts_.Text(tree->name()),
-                         std::make_shared<ir::SourceFile>(parts_.Text(tree->STRING()))};
+    op.kind = ir::Extern{parts_.Text(tree->name()), parts_.Source(tree->STRING())};
     op.operands = Uses(tree->values());
     return {};
   }
@@ -407,6 +406,7 @@ ir::Module ReadModule(const SourceFilePtr& file, Tir::ModuleContext& tree) {
     verify();  // Shard types can be worked out only on a valid mesh.
   }
   for (Tir::SymbolContext* symbol : tree.symbol()) parts.Declare(symbol, module);
+  for (Tir::SourceContext* source : tree.source()) parts.Declare(source);
   ResultTypes callees;
   for (Tir::FunctionContext* source : tree.function()) {
     ir::Function function = FunctionReader(parts, module, callees, trees).Run(source);

@@ -101,6 +101,8 @@ TEST(InferSizes, SolvesExpressionsInAnyOrder) {
             (SymbolValues{{0, 3}, {1, 4}}));
   EXPECT_EQ(SizesOf("%x: f32[?S // 2, 8 - ?T], %y: f32[?S]", {{2, 8}, {5}}).value(),
             (SymbolValues{{0, 5}, {1, 0}}));
+  EXPECT_EQ(SizesOf("%x: f32[?S % 4, ?T * ?T], %y: f32[?S]", {{2, 9}, {6}}).value(),
+            (SymbolValues{{0, 6}, {1, 3}}));
 }
 
 TEST(InferSizes, NamesWhatIsWrong) {

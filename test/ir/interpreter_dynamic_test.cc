@@ -187,7 +187,7 @@ TEST(Library, TransformsEveryLengthAsTheDefinitionDoes) {
 }
 
 TEST(Library, AnExternIsRefused) {
-  EXPECT_THAT(Error(R"(export fn f() { extern blur() from "a.cu" return })"),
+  EXPECT_THAT(Error(R"(source "a.cu" {} export fn f() { extern blur() from "a.cu" return })"),
               HasSubstr("cannot run 'blur', which is written in CUDA"));
 }
 
