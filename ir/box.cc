@@ -71,12 +71,14 @@ Interval Reach(const Index& index, std::span<const Interval> axes, const Index& 
   auto [low, high, step] = SpanOf(index, axes);
   step = std::max<int64_t>(step, 1);
 
-  // A range that is not exact may overhang the tensor.
+  // Guarded reads, and a range that is not exact, may overhang the tensor.
+  const int64_t most = (FloorDiv(high - low, step) + 1).bound();
   const Range range = index.range();
-  if (range.low < 0) low = low + Max(CeilDiv(-low, step), 0) * step;
+  if (range.low < 0) low = step == 1 ? Max(low, 0) : low + Max(CeilDiv(-low, step), 0) * step;
   if ((size - range.high).range().low <= 0) high = Min(high, size - 1);
 
-  Index count = Max(FloorDiv(high - low, step) + 1, 0);
+  // Ranges do not see that the two ends move together, and would make room for the whole tensor.
+  Index count = Max(Min(FloorDiv(high - low, step) + 1, most), 0);
   for (int axis = 0; axis < axes.size(); ++axis) {
     const Index& along = axes[axis].count;
     if (along.range().low <= 0 && index.UsesAxis(axis) && count != along) {

@@ -1,5 +1,7 @@
 // The part of Writer that spells indices and loads, which may have guards and may depend on data.
 
+#include <ranges>
+
 #include "absl/algorithm/container.h"
 #include "backend/kernel/spelling.h"
 #include "backend/kernel/writer.h"
@@ -30,7 +32,7 @@ bool Writer::IsScattered(const Plan::Access& access) const {
 bool Writer::BindData(const Index& index) {
   index.ForEachVar([&](const ir::Var& var) {
     if (var.kind != ir::Var::Kind::kNode) return;
-    Plan::Step const& step = plan_.steps[var.id];
+    const Plan::Step& step = plan_.steps[var.id];
     if (names_[var.id].empty() && step.name.empty()) names_[var.id] = scope_.Claim("index");
     scope_.BindStep(var.id, {InLane(var.id), step.dtype == ir::DType::kI64});
   });
@@ -45,7 +47,7 @@ bool Writer::BindData(const Plan::Access& access) {
 
 std::optional<Expr> Writer::Guards(const Plan::Access& access, Placer place) {
   std::optional<Expr> all;
-  for (const Index& guard : access.guards) {
+  for (const Index& guard : std::views::reverse(access.guards)) {  // Lower limits first.
     const Index placed = place(guard);
     if (placed.range().low >= 0) continue;
     const Expr holds = scope_.SpellAs(placed, ir::DType::kBool);

@@ -23,7 +23,8 @@ std::string_view Verb(const ir::Op& op) {
   if (read != nullptr && !read->IsPlain()) return "gather";
   const auto* apply = body.nodes[body.yields[0]].As<ir::Apply>();
   if (apply != nullptr) return Info(apply->op).name;
-  return op.operands.empty() ? "fill" : "copy";
+  if (op.operands.empty()) return "fill";
+  return read != nullptr ? "copy" : "measure";
 }
 
 // The op that a reader would know the kernel by: its last reduction, else its last op.
