@@ -1,7 +1,6 @@
 #include "ir/body.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "absl/algorithm/container.h"
 #include "ir/scalar_eval.h"
@@ -102,83 +101,6 @@ Index BodyBuilder::Clamped(NodeId value, Range range) const {
 NodeId BodyBuilder::Call(ScalarOp op, absl::InlinedVector<NodeId, 3> args) {
   const DType dtype = ResultType(op, nodes_[args.back()].dtype);
   return Add({dtype, Apply{op, std::move(args)}});
-}
-
-// Bit for bit, so 0.0 is not -0.0.
-bool BodyBuilder::IsNumber(NodeId id, double value) const {
-  const Scalar* constant = nodes_[id].As<Scalar>();
-  // An infinite part of a complex number spoils the other even in a product with 1.
-  return constant != nullptr && !IsComplex(nodes_[id].dtype) &&
-         *constant == Convert(Scalar::Float(value), DType::kF64, nodes_[id].dtype);
-}
-
-std::optional<NodeId> BodyBuilder::Simplify(const Apply& apply, DType dtype) {
-  absl::InlinedVector<Scalar, 3> constants;
-  for (NodeId arg : apply.args) {
-    if (const Scalar* constant = nodes_[arg].As<Scalar>()) constants.push_back(*constant);
-  }
-  const NodeId a = apply.args.front();
-  const NodeId b = apply.args.back();
-  if (constants.size() == apply.args.size()) {
-    const Scalar value = Evaluate(apply.op, dtype, nodes_[b].dtype, constants);
-    // Neither IR text nor CUDA can spell the bits of a NaN.
-    const bool is_odd_nan =
-        apply.op == ScalarOp::kBitcast && IsFloat(dtype) && std::isnan(value.as_float());
-    return is_odd_nan ? std::nullopt : std::optional(Constant(dtype, value));
-  }
-  switch (apply.op) {
-    case ScalarOp::kReal:
-    case ScalarOp::kImag:
-      if (const Apply* pair = nodes_[a].AsApply(ScalarOp::kComplex)) {
-        return Cast(pair->args[apply.op == ScalarOp::kReal ? 0 : 1], dtype);
-      }
-      [[fallthrough]];
-    case ScalarOp::kConj:
-      if (!IsComplex(nodes_[a].dtype)) return apply.op == ScalarOp::kImag ? Number(dtype, 0) : a;
-      break;
-    case ScalarOp::kBitcast:
-      if (nodes_[a].dtype == dtype) return a;
-      if (const Apply* inner = nodes_[a].AsApply(ScalarOp::kBitcast)) {
-        return Add({dtype, Apply{ScalarOp::kBitcast, inner->args}});
-      }
-      break;
-    case ScalarOp::kAdd:  // Adding 0.0 would turn -0.0 into 0.0.
-      if (IsNumber(a, -0.0)) return b;
-      if (IsNumber(b, -0.0)) return a;
-      break;
-    case ScalarOp::kSubtract:
-      if (IsNumber(b, 0.0)) return a;
-      break;
-    case ScalarOp::kMultiply:
-      if (IsNumber(a, 1)) return b;
-      if (IsNumber(b, 1)) return a;
-      break;
-    case ScalarOp::kDivide:
-      if (IsNumber(b, 1)) return a;
-      break;
-    case ScalarOp::kPow:
-      if (IsNumber(b, 1)) return a;
-      if (IsNumber(b, 2)) return Call(ScalarOp::kMultiply, {a, a});
-      break;
-    case ScalarOp::kLogicalAnd:
-      if (IsNumber(a, 1) || IsNumber(b, 0)) return b;
-      if (IsNumber(b, 1) || IsNumber(a, 0)) return a;
-      break;
-    case ScalarOp::kWhere:
-      if (IsNumber(a, 1) || apply.args[1] == b) return apply.args[1];
-      if (IsNumber(a, 0)) return b;
-      break;
-    case ScalarOp::kCast:
-      if (nodes_[a].dtype == dtype) return a;
-      if (const Apply* inner = nodes_[a].AsApply(ScalarOp::kCast)) {
-        const NodeId source = inner->args[0];
-        if (nodes_[source].dtype == dtype && Holds(nodes_[a].dtype, dtype)) return source;
-      }
-      break;
-    default:
-      break;
-  }
-  return std::nullopt;
 }
 
 Body BodyBuilder::Finish(std::span<const NodeId> yields) const {

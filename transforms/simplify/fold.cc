@@ -5,6 +5,9 @@
 //   two[i, j] = 1 + 1               =>   y[i, j] = x[j, i + 1] * 2
 //   y[i, j] = t[i + 1, j] * two[i, j]
 
+#include <optional>
+#include <utility>
+
 #include "absl/algorithm/container.h"
 #include "ir/matmul.h"
 #include "ir/scalar_eval.h"
@@ -98,6 +101,23 @@ void AbsorbProducers(Rewriter& rewriter, ir::Op& op) {
                   });
 }
 
+// Such as -(-x), or a cast to a wider type and back.
+void CancelInverses(Rewriter& rewriter, ir::Op& op) {
+  const auto is_unary = [](const ir::Op* candidate) {
+    const ir::Compute* compute = candidate != nullptr ? AsCompute(*candidate) : nullptr;
+    return compute != nullptr && !compute->reducer && compute->body.nodes.size() == 2 &&
+           candidate->operands.size() == 1;
+  };
+  const ir::Op* producer = is_unary(&op) ? rewriter.Definition(op.operands[0]) : nullptr;
+  if (!is_unary(producer)) return;
+  ir::Op both = op;
+  SubstituteReads(rewriter.function(), both,
+                  [&](ir::ComputeBuilder& builder, ValueId, const ir::Read& read) {
+                    return std::optional(builder.Inline(*producer, read.indices, read.guards)[0]);
+                  });
+  if (AsMove(both) != nullptr) op = std::move(both);
+}
+
 bool AlwaysHolds(const ir::Op& op) {
   const ir::Compute* check = AsCompute(op, ir::Compute::Role::kCheck);
   const auto* holds = check ? check->body.nodes[check->body.yields[0]].As<ir::Scalar>() : nullptr;
@@ -106,12 +126,13 @@ bool AlwaysHolds(const ir::Op& op) {
 
 void FoldCompute(Rewriter& rewriter, ir::Op& op) {
   const ir::Function& function = rewriter.function();
-  const ir::Space& space = op.As<ir::Compute>()->space;
+  const ir::Space space = op.As<ir::Compute>()->space;
   if (absl::c_any_of(space.axes, [](const ir::Axis& axis) { return axis.dim.extent == 0; })) {
     return FoldEmptyCompute(rewriter, op);
   }
   AbsorbProducers(rewriter, op);
   if (AlwaysHolds(op)) return;
+  CancelInverses(rewriter, op);
 
   const ir::Read* move = AsMove(op);
   if (move != nullptr && move->indices == space.vars() &&
