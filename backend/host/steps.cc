@@ -108,7 +108,10 @@ Step StepBuilder::Launch(const ir::Op& op) {
     variables_.Define(result, absl::StrCat(kernel.definition.name, "_out"));
   }
   for (const ir::Op& compute : op.regions[0].ops) {
-    for (const ir::Node& node : compute.As<ir::Compute>()->body.nodes) source_.UseType(node.dtype);
+    const ir::Compute& kind = *compute.As<ir::Compute>();
+    for (const ir::Body* body : {&kind.body, &kind.combiner.body}) {
+      for (const ir::Node& node : body->nodes) source_.UseType(node.dtype);
+    }
     for (ir::ValueId result : compute.results) source_.UseType(function_.type(result).dtype);
   }
   std::vector<Expr> arguments = {cuda::Name("kernels::" + source_.AddKernel(kernel)),

@@ -40,7 +40,8 @@ int MaxWidth(const Plan& plan) {
       widest = std::max(widest, SizeOf(plan.steps[input].dtype));
     bytes += widest * static_cast<int>(reduction.inputs.size());
   }
-  return static_cast<int>(std::bit_floor<unsigned>(std::min(8, kSharedBytes / (kThreads * bytes))));
+  return static_cast<int>(
+      std::bit_floor<unsigned>(std::clamp(kSharedBytes / (kThreads * bytes), 1, 8)));
 }
 
 Tiling ChooseTiling(int64_t columns, int64_t rows) {

@@ -64,18 +64,23 @@ cuda::Block Statements(const ir::Body& body) {
 
 }  // namespace
 
-cuda::Statement DefineCombiner(const ir::Combiner& combiner, const std::string& name) {
+Expr TotalOf(const ir::Combiner& combiner) {
   std::vector<Expr> types;
-  std::vector<Expr> identity;
+  types.reserve(combiner.body.yields.size());
   for (ir::NodeId yield : combiner.body.yields) {
-    const ir::DType dtype = combiner.body.nodes[yield].dtype;
-    if (!combiner.identity.empty()) {
-      identity.push_back(SpellConstant(combiner.identity[types.size()], dtype));
-    }
-    types.push_back(cuda::Name(cuda::TypeName(dtype)));
+    types.push_back(cuda::Name(cuda::TypeName(combiner.body.nodes[yield].dtype)));
   }
-  cuda::Block members = {cuda::Declare(
-      "using", "Total", types.size() == 1 ? types[0] : cuda::Template("tdsl::Tuple", types))};
+  return types.size() == 1 ? types[0] : cuda::Template("tdsl::Tuple", std::move(types));
+}
+
+cuda::Statement DefineCombiner(const ir::Combiner& combiner, const std::string& name) {
+  std::vector<Expr> identity;
+  identity.reserve(combiner.identity.size());
+  for (const ir::Scalar& value : combiner.identity) {
+    const ir::NodeId yield = combiner.body.yields[identity.size()];
+    identity.push_back(SpellConstant(value, combiner.body.nodes[yield].dtype));
+  }
+  cuda::Block members = {cuda::Declare("using", "Total", TotalOf(combiner))};
   if (!identity.empty()) {
     members.push_back(cuda::Define("__device__ static Total start()",
                                    {cuda::Return(AsTotal(std::move(identity)))}));

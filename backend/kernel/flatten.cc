@@ -152,10 +152,11 @@ class Flattener {
   }
 
   void AddReduction(const ir::Compute& compute, std::vector<NodeId>& yields) {
-    plan_.reductions.push_back({*compute.reducer});
+    plan_.reductions.push_back({*compute.reducer, compute.combiner});
     const int operand = -static_cast<int>(plan_.reductions.size());
     for (int i = 0; i < yields.size(); ++i) {
-      const DType dtype = AccumulatorFor(builder_.node(yields[i]).dtype);
+      const DType own = builder_.node(yields[i]).dtype;
+      const DType dtype = compute.reducer == ir::Reducer::kCustom ? own : AccumulatorFor(own);
       plan_.reductions.back().inputs.push_back(builder_.Cast(yields[i], dtype));
       yields[i] = builder_.Add({dtype, ir::Read{operand, {i}}});
     }

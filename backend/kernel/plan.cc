@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "backend/cuda/printer.h"
 #include "backend/kernel/axes.h"
+#include "backend/kernel/combiner.h"
 #include "backend/kernel/flatten.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"
@@ -119,6 +121,9 @@ std::string Fingerprint(const Plan& plan, const ir::Mesh& mesh) {
   }
   for (const Plan::Reduction& reduction : plan.reductions) {
     fmt::format_to(out, "; {}{}", Name(reduction.reducer), reduction.inputs);
+    if (reduction.reducer == ir::Reducer::kCustom) {
+      text += cuda::Print(cuda::Block{DefineCombiner(reduction.combiner, "")});
+    }
   }
   for (const auto& [access, value] : plan.stores) {
     fmt::format_to(out, "; {} = {}", spell_access(access), value);

@@ -50,6 +50,7 @@ struct Plan {
 
   struct Reduction {
     ir::Reducer reducer;
+    ir::Combiner combiner;  // For Reducer::kCustom.
     std::vector<ir::NodeId> inputs;
     std::string name;
     int stage = 0;  // Of its inputs.

@@ -145,8 +145,7 @@ class Rows : public Writer {
       if (!std::exchange(has_columns_, true)) Add(DeclareColumns({length}));
       WriteEffects(pass);
       for (int i : pass.reductions) {
-        const Expr reduce =
-            cuda::Template(columns_ + ".reduce", {SpellReducer(plan().reductions[i].reducer)});
+        const Expr reduce = cuda::Template(columns_ + ".reduce", {ReducerOf(i)});
         DeclareTotal(i, cuda::Call(reduce, {Input(i)}));
       }
       return;

@@ -7,6 +7,8 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_replace.h"
+#include "backend/cuda/printer.h"
+#include "backend/kernel/combiner.h"
 #include "fmt/format.h"
 
 namespace tdsl::backend {
@@ -63,6 +65,7 @@ constexpr auto kReducers = std::to_array<ReducerNames>({
     {"tdsl::ArgMax", "largest"},
     {"tdsl::ArgMin", "smallest"},
     {"tdsl::Moments", "spread"},
+    {"Combine", "combined"},
 });
 
 const ReducerNames& NamesOf(ir::Reducer reducer) { return kReducers[static_cast<int>(reducer)]; }
@@ -128,6 +131,7 @@ Expr SpellApply(ScalarOp op, DType result, DType argument, bool on_lanes,
 Expr SpellReducer(ir::Reducer reducer) { return cuda::Name(NamesOf(reducer).type); }
 
 std::string TotalType(const Plan& plan, const Plan::Reduction& reduction) {
+  if (reduction.reducer == ir::Reducer::kCustom) return cuda::Print(TotalOf(reduction.combiner));
   const std::string_view first = cuda::TypeName(plan.steps[reduction.inputs.front()].dtype);
   const std::string_view last = cuda::TypeName(plan.steps[reduction.inputs.back()].dtype);
   if (reduction.reducer == ir::Reducer::kMoments) return fmt::format("tdsl::Spread<{}>", first);
@@ -145,7 +149,9 @@ std::string_view NounFor(const Plan& plan, const Plan::Reduction& reduction) {
 
 std::string NounFor(const Plan& plan, const Plan::Step& step) {
   if (const auto* total = step.As<Plan::Total>()) {
-    return std::string(MemberName(plan.reductions[total->reduction].reducer, total->element));
+    const ir::Reducer reducer = plan.reductions[total->reduction].reducer;
+    return std::string(reducer == ir::Reducer::kCustom ? "member"
+                                                       : MemberName(reducer, total->element));
   }
   const auto* apply = step.As<ir::Apply>();
   if (apply == nullptr) return "position";

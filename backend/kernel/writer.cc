@@ -5,6 +5,7 @@
 
 #include "absl/algorithm/container.h"
 #include "backend/cuda/printer.h"
+#include "backend/kernel/combiner.h"
 #include "backend/kernel/spelling.h"
 #include "fmt/format.h"
 
@@ -34,7 +35,9 @@ Writer::Writer(const Plan& plan, Scope& scope)
 Kernel Writer::Write() {
   Kernel kernel;
   const cuda::Block placement = Start(kernel);
-  cuda::Block start = scope_.DismissSpareBlocks(kernel);
+  cuda::Block start = DefineReducers(kernel);
+  const cuda::Block dismissal = scope_.DismissSpareBlocks(kernel);
+  start.insert(start.end(), dismissal.begin(), dismissal.end());
   start.insert(start.end(), placement.begin(), placement.end());
   if (!plan_.checks.empty()) kernel.headers.emplace_back("runtime/device/check.cuh");
   FindLanes();
@@ -50,6 +53,19 @@ Kernel Writer::Write() {
   kernel.definition.attributes =
       fmt::format("__global__ void __launch_bounds__({})", kernel.threads);
   return kernel;
+}
+
+cuda::Block Writer::DefineReducers(Kernel& kernel) {
+  cuda::Block block;
+  for (const Plan::Reduction& reduction : plan_.reductions) {
+    reducers_.push_back(SpellReducer(reduction.reducer));
+    if (reduction.reducer != ir::Reducer::kCustom) continue;
+    const std::string name = scope_.Claim(reducers_.back().text());
+    reducers_.back() = cuda::Name(name);
+    block.insert(block.end(), {DefineCombiner(reduction.combiner, name), cuda::Blank()});
+    if (reduction.inputs.size() > 1) kernel.headers.emplace_back("runtime/device/tuple.cuh");
+  }
+  return block;
 }
 
 void Writer::FindLanes() {
@@ -194,7 +210,9 @@ bool Writer::InputHasLanes(int reduction) const {
 Expr Writer::Input(int reduction) {
   std::vector<Expr> parts;
   for (NodeId input : plan_.reductions[reduction].inputs) parts.push_back(Operand(input));
-  return parts.size() == 1 ? parts[0] : cuda::Call("tdsl::zip", std::move(parts));
+  const bool is_custom = plan_.reductions[reduction].reducer == ir::Reducer::kCustom;
+  return parts.size() == 1 ? parts[0]
+                           : cuda::Call(is_custom ? "tdsl::tuple" : "tdsl::zip", std::move(parts));
 }
 
 std::string Writer::TotalName(int reduction) const {
@@ -204,9 +222,9 @@ std::string Writer::TotalName(int reduction) const {
 
 Expr Writer::DeclareRunning(int reduction, const std::string& total_type) {
   const std::string name = scope_.Claim("running_" + TotalName(reduction));
-  const Expr reducer = SpellReducer(plan_.reductions[reduction].reducer);
-  Add(cuda::Declare(cuda::Print(cuda::Template("tdsl::Running", {reducer, cuda::Name(total_type)})),
-                    name));
+  Add(cuda::Declare(
+      cuda::Print(cuda::Template("tdsl::Running", {ReducerOf(reduction), cuda::Name(total_type)})),
+      name));
   return cuda::Name(name);
 }
 
@@ -240,9 +258,12 @@ Expr Writer::Spell(const Plan::Step& step, bool has_lanes) {
   if (const auto* load = step.As<Plan::Access>()) return SpellLoad(*load, step.dtype);
   if (const auto* total = step.As<Plan::Total>()) {
     Expr name = cuda::Name(totals_[total->reduction]);
-    const std::string_view member =
-        MemberName(plan_.reductions[total->reduction].reducer, total->element);
-    if (member.empty()) return name;
+    const Plan::Reduction& reduction = plan_.reductions[total->reduction];
+    if (reduction.inputs.size() == 1) return name;
+    if (reduction.reducer == ir::Reducer::kCustom) {
+      return cuda::Call("tdsl::get", {cuda::Int(total->element)}, {name});
+    }
+    const std::string_view member = MemberName(reduction.reducer, total->element);
     return has_lanes ? cuda::Call(fmt::format("tdsl::{}_of", member), {name})
                      : cuda::Member(name, member);
   }

@@ -69,10 +69,12 @@ class Writer {
   bool InputHasLanes(int reduction) const;
   cuda::Expr Input(int reduction);
   // Declares a tdsl::Running of `total_type` for the reduction.
+  const cuda::Expr& ReducerOf(int reduction) const { return reducers_[reduction]; }
   cuda::Expr DeclareRunning(int reduction, const std::string& total_type);
   void DeclareTotal(int reduction, cuda::Expr value);
 
  private:
+  cuda::Block DefineReducers(Kernel& kernel);  // Those that are the user's own.
   void FindLanes();
   void WriteStage(int stage);
   void WriteStore(const Plan::Store& store);
@@ -109,6 +111,7 @@ class Writer {
   std::vector<std::string> names_;  // A step keeps its name from loop to loop.
   std::vector<int> uses_;           // Of an inner step in a loop, within that loop.
   std::vector<bool> declared_;
+  std::vector<cuda::Expr> reducers_;
   std::vector<std::string> totals_;  // For each reduction.
 };
 

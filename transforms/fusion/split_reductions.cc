@@ -96,7 +96,7 @@ void SplitReduction(Rewriter& rewriter, ir::Op& op, int64_t parts) {
   const ir::Reducer reducer = *op.As<ir::Compute>()->reducer;
   for (int i = 0; i < partials.size(); ++i) {
     function[partials[i]].name =
-        fmt::format("partial_{}", partials.size() == 1 ? Name(reducer) : MemberName(reducer, i));
+        fmt::format("partial_{}", Arity(reducer) <= 1 ? Name(reducer) : MemberName(reducer, i));
     yields.push_back(total.Load(partials[i], indices));
   }
   total.Rebuild(op, yields);
