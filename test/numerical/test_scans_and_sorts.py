@@ -1,5 +1,7 @@
 """Scans, combiners, sorts, scatters, FFTs and extern functions, against NumPy."""
 
+import json
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -182,10 +184,6 @@ def test_scatters(tmp_path, device):
     check(tmp_path, device, dict(base=base, rows=rows, ids=ids, few=few), cases, SCATTERS)
 
 
-def spell(value):
-    return str(value).replace("'", '"')
-
-
 TRANSFORMS = [
     ("fft", "z", {}),
     ("fft", "x", dict(n=9, axis=1, norm="ortho")),
@@ -219,7 +217,7 @@ def test_fourier_transforms(tmp_path, device, dtype, tolerance):
     }
     for function, argument, options in TRANSFORMS:
         want = getattr(np.fft, function)(arrays[argument], **options)
-        keywords = "".join(f", {key} = {spell(value)}" for key, value in options.items())
+        keywords = "".join(f", {key} = {json.dumps(value)}" for key, value in options.items())
         text = f"fft.{function}({argument.replace('z', 'complex(x, y)')}{keywords})"
         cases[f"parts({text})" if np.iscomplexobj(want) else text] = (
             np.stack([want.real, want.imag]) if np.iscomplexobj(want) else want
