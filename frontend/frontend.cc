@@ -2,15 +2,19 @@
 
 #include <algorithm>
 #include <deque>
+#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "fmt/format.h"
 #include "frontend/limits.h"
+#include "frontend/lower/entry_points.h"
 #include "frontend/lower/expressions.h"
 #include "frontend/lower/functions.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/program.h"
+#include "frontend/lower/structs.h"
 #include "frontend/syntax/parser.h"
+#include "ir/regions.h"
 
 namespace tdsl::frontend {
 namespace {
@@ -22,9 +26,9 @@ void DropUnreachable(ir::Module& module, const std::optional<std::string>& entry
     if (function->exported && entry.value_or(function->name) == function->name)
       needed.insert(function->name);
     if (!needed.contains(function->name)) continue;
-    for (const ir::Op& op : function->body.ops) {
+    ir::ForEachOp(std::as_const(function->body), [&](const ir::Op& op) {
       if (const auto* call = op.As<ir::Call>()) needed.insert(call->callee);
-    }
+    });
   }
   std::erase_if(module.functions, [&](const ir::Function& f) { return !needed.contains(f.name); });
 }
@@ -148,18 +152,21 @@ class Compilation {
     std::vector<UserFunction> entries;
     std::vector<UserFunction> others;
     for (const auto& unit : units_) {
+      for (const syntax::Struct& record : unit->program.structs) {
+        CheckStruct(session_, {&record, unit.get()});
+      }
       for (const syntax::Function& function : unit->program.functions) {
         const bool is_entry = function.exported && unit.get() == &main();
         if (is_entry) entry_names.push_back(function.name.text);
-        if (unit->file->is_library || function.is_extern || !function.manual_axes.empty()) continue;
+        if (unit->file->is_library || (function.is_extern && !function.extern_file)) continue;
         (is_entry ? entries : others).push_back({&function, unit.get()});
       }
     }
     if (options_.entry && !absl::c_linear_search(entry_names, *options_.entry)) {
       ReportUnknown("--entry", *options_.entry, "entry point", entry_names, "entry points");
     }
-    for (UserFunction entry : entries) LowerEntryPoint(session_, entry);
-    for (UserFunction function : others) {
+    for (const UserFunction& entry : entries) LowerEntryPoint(session_, entry);
+    for (const UserFunction& function : others) {
       if (!session_.called.contains(function.syntax)) CheckUncalled(session_, function);
     }
   }

@@ -18,6 +18,8 @@ constexpr int kMaxInstances = 20'000;
 constexpr int64_t kMaxSteps = 1'000'000;     // Expressions evaluated.
 constexpr int64_t kMaxOperations = 200'000;  // In a function, with its calls inlined.
 constexpr int kMaxTupleItems = 4096;         // Those of nested tuples too.
+constexpr int kMaxCapturedItems = 65'536;
+constexpr int64_t kMaxUnrolledTrips = 4096;
 
 constexpr int kMaxRank = 16;
 constexpr int kMaxIndices = 32;  // In scope at once, in index notation.

@@ -16,8 +16,7 @@ using ir::ScalarOp;
 
 // clang-format off
 constexpr std::string_view kUnsupported[] = {
-    "grad", "value_and_grad", "stop_gradient", "recompute", "vmap", "tree_map", "tree_leaves",
-    "axis_index", "axis_size", "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "permute",
+    "grad", "value_and_grad", "stop_gradient", "recompute", "vmap",
 };
 // clang-format on
 
@@ -93,6 +92,7 @@ Value AsType(const Site& site, Arguments args) {
 Value Length(const Site& site, Arguments args) {
   const Value& value = args[0].value;
   if (IsSequence(value)) return Integer{value.As<Tuple>()->items().size()};
+  if (value.Is<Spread>()) return SizeValue(value.As<Spread>()->count);
   if (!ShapeOf(value).empty()) return SizeValue(ShapeOf(value)[0]);
   Mismatch(site, args[0], "the argument of 'len'", "a list, a tuple or a tensor with dimensions");
   return Poison{};
@@ -123,6 +123,9 @@ const BuiltinTable& Table() {
     AddRearranging(table);
     AddUpdates(table);
     AddReductions(table);
+    AddCollectives(table);
+    AddWalks(table);
+    AddTrees(table);  // It extends `stack`.
     return table;
   }();
   return kTable;

@@ -9,6 +9,8 @@
 #include "frontend/lower/expressions.h"
 #include "frontend/lower/functions.h"
 #include "frontend/lower/notation.h"
+#include "frontend/lower/places.h"
+#include "frontend/lower/structs.h"
 
 namespace tdsl::frontend {
 namespace {
@@ -21,18 +23,25 @@ struct Signature {
   std::vector<ir::Note> notes;
 };
 
+Signature SignatureOf(const syntax::Identifier& name, std::span<const syntax::Field> parameters) {
+  Signature signature;
+  for (const syntax::Field& parameter : parameters) {
+    signature.names.push_back(parameter.name.text);
+    signature.required.push_back(parameter.default_value == nullptr);
+  }
+  signature.notes.push_back({name.location, fmt::format("'{}' is declared here", name.text)});
+  return signature;
+}
+
 Signature SignatureOf(const Value& callee) {
   if (callee.Is<ir::DType>()) return {{"x"}, {true}};
-  Signature signature;
   if (const auto* function = callee.As<UserFunction>()) {
-    for (const syntax::Field& parameter : function->syntax->parameters) {
-      signature.names.push_back(parameter.name.text);
-      signature.required.push_back(parameter.default_value == nullptr);
-    }
-    const syntax::Identifier& name = function->syntax->name;
-    signature.notes.push_back({name.location, fmt::format("'{}' is declared here", name.text)});
-    return signature;
+    return SignatureOf(function->syntax->name, function->syntax->parameters);
   }
+  if (const auto* record = callee.As<StructType>()) {
+    return SignatureOf(record->syntax->name, record->syntax->fields);
+  }
+  Signature signature;
   const Builtin& builtin = **callee.As<const Builtin*>();
   for (std::string_view name : builtin.parameters) {
     signature.required.push_back(signature.names.size() < builtin.required);
@@ -106,24 +115,71 @@ Value EvaluateReducerCall(Frame& frame, const Site& site, const Value& callee,
   return EvaluateReducer(frame, site, *reduction, call.binders, *body.value);
 }
 
+// The place of each `inout` argument, by its expression.
+using Places = std::vector<Place>;
+
+// Gives the places in the order of the parameters. Reports an `inout` that only one side has.
+std::optional<Places> MatchPlaces(const Site& site, const Value& callee, const Matched& matched,
+                                  const Places& places) {
+  const auto* function = callee.As<UserFunction>();
+  Places ordered;
+  for (size_t i = 0; i < matched.size(); ++i) {
+    const Operand argument = matched[i].value_or(Operand{None{}, site.location});
+    const auto place = std::ranges::find(places, argument.expr, &Place::whole);
+    const bool wanted = function != nullptr && function->syntax->parameters[i].inout;
+    if (wanted != (place != places.end())) {
+      site.session().Error(
+          argument.location,
+          wanted ? fmt::format("'{}' changes this argument; write 'inout {}'", site.name,
+                               argument.Spelling())
+                 : fmt::format("'{}' does not take this argument as 'inout'", site.name));
+      return std::nullopt;
+    }
+    if (!wanted) continue;
+    for (const Place& earlier : ordered) {
+      if (!RequireDisjoint(site, earlier, *place)) return std::nullopt;
+    }
+    ordered.push_back(*place);
+  }
+  return ordered;
+}
+
 Value Invoke(const Site& site, const Operand& callee, const syntax::Call& call,
-             std::vector<Operand> operands) {
-  const auto* builtin = callee.value.As<const Builtin*>();
-  if (builtin == nullptr && !callee.value.Is<UserFunction>() && !callee.value.Is<ir::DType>()) {
-    return site.Error(callee, fmt::format("cannot call {}", Describe(callee.value)));
+             std::vector<Operand> operands, const Places& places) {
+  const Value& what = callee.value;
+  const auto* builtin = what.As<const Builtin*>();
+  if (!builtin && !what.Is<UserFunction>() && !what.Is<ir::DType>() && !what.Is<StructType>()) {
+    return site.Error(callee, fmt::format("cannot call {}", Describe(what)));
   }
   const bool poisoned = std::ranges::any_of(operands, &Value::Is<Poison>, &Operand::value);
   std::optional<Matched> matched =
-      MatchArguments(site, SignatureOf(callee.value), call, std::move(operands));
+      MatchArguments(site, SignatureOf(what), call, std::move(operands));
   if (!matched || poisoned) return Poison{};
-  if (const auto* function = callee.value.As<UserFunction>())
-    return CallFunction(site, *function, *matched);
+  const std::optional<Places> changed = MatchPlaces(site, what, *matched, places);
+  if (!changed) return Poison{};
+  if (const auto* function = what.As<UserFunction>()) {
+    const Value results = CallFunction(site, *function, *matched);
+    if (results.Is<Poison>()) return results;
+    auto next = Parts(results)->items().begin();
+    for (const Place& place : *changed) Write(site, place, "=", {*++next, place.whole->location});
+    return Parts(results)->items().front();
+  }
+  if (const auto* record = what.As<StructType>()) return Construct(site, *record, *matched);
   std::vector<Operand> arguments;
   for (std::optional<Operand>& argument : *matched) {
     arguments.push_back(std::move(argument).value_or(Operand{None{}, site.location}));
   }
   if (builtin != nullptr) return (*builtin)->lower(site, arguments);
-  return Cast(site, arguments[0], *callee.value.As<ir::DType>());
+  return Cast(site, arguments[0], *what.As<ir::DType>());
+}
+
+// There, the name of a mesh axis means that axis, whatever else has the name.
+bool TakesAxes(const Value& callee, const syntax::Call::Argument& argument, size_t position) {
+  const auto* builtin = callee.As<const Builtin*>();
+  if (builtin == nullptr) return false;
+  if (argument.keyword) return argument.keyword->text == "mesh_axis";
+  return position < (*builtin)->parameters.size() &&
+         (*builtin)->parameters[position] == "mesh_axis";
 }
 
 }  // namespace
@@ -132,7 +188,7 @@ Value CallValue(const Site& site, const Operand& callee, std::vector<Operand> op
   if (callee.value.Is<Poison>()) return Poison{};
   syntax::Call call;
   call.arguments.resize(operands.size());
-  return Invoke(site, callee, call, std::move(operands));
+  return Invoke(site, callee, call, std::move(operands), {});
 }
 
 Value EvaluateCall(Frame& frame, const syntax::Call& call, const ir::Location& location) {
@@ -143,11 +199,32 @@ Value EvaluateCall(Frame& frame, const syntax::Call& call, const ir::Location& l
   if (IsUnsupported(callee.value)) return callee.value;
   if (!call.binders.empty()) return EvaluateReducerCall(frame, site, callee.value, call);
   std::vector<Operand> operands;
+  Places places;
   for (const syntax::Call::Argument& argument : call.arguments) {
-    Operand& operand = operands.emplace_back(EvaluateOperand(frame, *argument.value));
-    if (argument.inout) operand.value = frame.session().Unsupported(operand.location, "'inout'");
+    const syntax::Expr& expr = *argument.value;
+    const std::optional<Axes> axes = TakesAxes(callee.value, argument, operands.size())
+                                         ? AxesWritten(frame, expr)
+                                         : std::nullopt;
+    Operand& operand = operands.emplace_back(Operand{Poison{}, expr.location, &expr});
+    if (axes) {
+      operand.value = *axes;
+    } else if (!argument.inout) {
+      operand = EvaluateOperand(frame, expr);
+    } else if (std::optional<Place> place = EvaluatePlace(frame, expr)) {
+      places.push_back(std::move(*place));
+    }
   }
-  return callee.value.Is<Poison>() ? Poison{} : Invoke(site, callee, call, std::move(operands));
+  // They are read last, since another argument may have changed them.
+  for (const Place& place : places) {
+    std::ranges::find(operands, place.whole, &Operand::expr)->value = Read(site, place).value;
+  }
+  Value result = callee.value.Is<Poison>()
+                     ? Poison{}
+                     : Invoke(site, callee, call, std::move(operands), places);
+  if (result.Is<Poison>()) {
+    for (const Place& place : places) place.variable->value = Poison{};
+  }
+  return result;
 }
 
 }  // namespace tdsl::frontend

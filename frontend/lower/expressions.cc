@@ -1,10 +1,15 @@
 #include "frontend/lower/expressions.h"
 
+#include <span>
+
 #include "absl/functional/overload.h"
 #include "fmt/format.h"
 #include "frontend/limits.h"
+#include "frontend/lower/arrays.h"
+#include "frontend/lower/branches.h"
 #include "frontend/lower/calls.h"
 #include "frontend/lower/defaults.h"
+#include "frontend/lower/functions.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/operators.h"
 #include "frontend/lower/subscripts.h"
@@ -25,14 +30,22 @@ Value EvaluateLiteral(const syntax::Literal& literal) {
                     literal.value);
 }
 
+bool IsLogical(std::string_view op) { return op == "and" || op == "or"; }
+
 Value EvaluateChain(Frame& frame, const syntax::Chain& chain, bool is_condition) {
   std::span links(chain.links);
-  Operand left = EvaluateWithDefaults(frame, *chain.first, links);
+  Operand left = is_condition && IsLogical(links[0].op)
+                     ? EvaluateCondition(frame, *chain.first)
+                     : EvaluateWithDefaults(frame, *chain.first, links);
   std::optional<Operand> compared;  // In `a < b < c`, b.
   for (const syntax::Chain::Link& link : links) {
-    const bool is_logical = link.op == "and" || link.op == "or";
-    if (is_condition && is_logical && KnownBool(left.value) == (link.op == "or")) continue;
-    const Operand right = Evaluate(frame, *link.operand, is_condition && is_logical);
+    if (is_condition && IsLogical(link.op)) {
+      auto right = [&] { return EvaluateCondition(frame, *link.operand); };
+      left = {ShortCircuit(frame, frame.At(link.location, link.op), left, right), link.location};
+      compared.reset();
+      continue;
+    }
+    const Operand right = EvaluateOperand(frame, *link.operand);
     const bool continues = compared && IsComparison(link.op);
     Operand result{
         ApplyBinary(frame.At(link.location, link.op), continues ? *compared : left, right),
@@ -50,11 +63,6 @@ Value EvaluateSequence(Frame& frame, const syntax::Sequence& sequence, const Sit
   for (const syntax::Expr& item : sequence.items)
     items.push_back(EvaluateOperand(frame, item).value);
   return Pack(site, sequence.is_list ? Tuple::Kind::kList : Tuple::Kind::kTuple, std::move(items));
-}
-
-Value EvaluateSubscript(Frame& frame, const syntax::Subscript& subscript, const Site& site) {
-  const Operand base = EvaluateOperand(frame, *subscript.base);
-  return Subscript(site, base, EvaluateSelectors(frame, subscript));
 }
 
 Operand Evaluate(Frame& frame, const syntax::Expr& expr, bool is_condition) {
@@ -75,13 +83,14 @@ Operand Evaluate(Frame& frame, const syntax::Expr& expr, bool is_condition) {
       [&](const syntax::Sequence& items) { return EvaluateSequence(frame, items, frame.At(at)); },
       [&](const syntax::Call& call) { return EvaluateCall(frame, call, at); },
       [&](const syntax::Subscript& subscript) {
-        return EvaluateSubscript(frame, subscript, frame.At(at));
+        const Operand base = EvaluateOperand(frame, *subscript.base);
+        return Select(frame.At(at), base, EvaluateSelectors(frame, subscript));
       },
       [&](const syntax::Member& member) {
         return TakeMember(frame.At(at, member.name.text), EvaluateOperand(frame, *member.base),
                           member.name);
       },
-      [&](const syntax::Closure&) -> Value { return frame.session().Unsupported(at, "a closure"); },
+      [&](const syntax::Closure& closure) { return Capture(frame, closure, frame.At(at)); },
   };
   result.value = std::visit(evaluate, expr.kind);
   frame.session().Leave();

@@ -8,10 +8,9 @@
 namespace tdsl::frontend {
 
 Operand EvaluateOperand(Frame& frame, const syntax::Expr& expr);
-
 std::vector<Selector> EvaluateSelectors(Frame& frame, const syntax::Subscript& subscript);
 
-// Here `and` and `or` skip their right side once the left decides at compile time. Elsewhere they
+// Here `and` and `or` skip their right side once the left decides. Elsewhere they
 // cannot, since the right side may be a tensor that gives the result its shape.
 Operand EvaluateCondition(Frame& frame, const syntax::Expr& expr);
 

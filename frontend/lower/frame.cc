@@ -1,5 +1,7 @@
 #include "frontend/lower/frame.h"
 
+#include <algorithm>
+
 #include "fmt/format.h"
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/expressions.h"
@@ -8,15 +10,41 @@
 
 namespace tdsl::frontend {
 
+std::string Binding::Subject() const {
+  if (name.starts_with('(')) return std::string(name.substr(1, name.size() - 2));
+  return fmt::format("'{}'", name);
+}
+
+std::string Binding::ValueName() const { return name.starts_with('(') ? "" : std::string(name); }
+
+std::vector<Value> ValuesOf(std::span<Binding* const> bindings) {
+  std::vector<Value> values(bindings.size());
+  std::ranges::transform(bindings, values.begin(), &Binding::value);
+  return values;
+}
+
+Frame::Scope::~Scope() {
+  for (; frame_.bindings_.size() > size_; frame_.bindings_.pop_back()) {
+    frame_.by_name_[frame_.bindings_.back().name].pop_back();
+  }
+}
+
 Binding& Frame::Bind(const syntax::Identifier& name, Value value) {
-  return scopes_.back()[name.text] = {std::move(value), &name.location};
+  Binding& binding = bindings_.emplace_back(Binding{name.text, std::move(value), &name.location});
+  by_name_[name.text].push_back(&binding);
+  return binding;
 }
 
 Binding* Frame::FindLocal(std::string_view name) {
-  for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-    if (const auto found = scope->find(name); found != scope->end()) return &found->second;
-  }
-  return nullptr;
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() || found->second.empty() ? nullptr : found->second.back();
+}
+
+std::vector<Binding*> Frame::Newest(size_t count) {
+  std::vector<Binding*> newest;
+  for (size_t i = bindings_.size() - count; i < bindings_.size(); ++i)
+    newest.push_back(&bindings_[i]);
+  return newest;
 }
 
 Operand Frame::LookUp(std::string_view name, const ir::Location& location) {
@@ -33,23 +61,33 @@ Operand Frame::LookUp(std::string_view name, const ir::Location& location) {
     if (!builtin->Is<Poison>()) return {std::move(*builtin), location};
     return {session().Unsupported(location, fmt::format("'{}'", name)), location};
   }
+  const std::optional<int> axis = session().MeshAxisNamed(name);
+  if (axis && !emitter.manual_axes.empty()) return {Axes{{*axis}}, location};
   std::vector<std::string> known = BuiltinNames();
   for (const auto& [global, value] : unit.globals) known.push_back(global);
-  for (const auto& scope : scopes_) {
-    for (const auto& [local, binding] : scope) known.emplace_back(local);
-  }
+  for (const Binding& binding : bindings_) known.emplace_back(binding.name);
   std::string advice = ir::SuggestNearest(name, known);
   if (IsLibraryModule(name)) advice = fmt::format("; write 'import {};' first", name);
-  if (session().MeshAxisNamed(name)) advice = "; a mesh axis is not a value";
+  if (axis) advice = "; a mesh axis is not a value";
   return {session().Error(location, fmt::format("unknown name '{}'{}", name, advice)), location};
 }
 
-void Frame::ForgetVariables() {
-  for (auto& scope : scopes_) {
-    for (auto& [name, binding] : scope) {
-      if (binding.is_variable) binding.value = Poison{};
-    }
+std::vector<Binding*> Frame::Variables() {
+  std::vector<Binding*> variables = {&done, &result};
+  for (Binding& binding : bindings_) {
+    if (binding.is_variable) variables.push_back(&binding);
   }
+  return variables;
+}
+
+bool Frame::HoldsElements() const {
+  return emitter.elements && std::ranges::any_of(bindings_, Holds<Element>, &Binding::value);
+}
+
+void Frame::GiveUp() {
+  for (Binding* variable : Variables()) variable->value = Poison{};
+  done.value = Bool(false);
+  unchecked = true;
 }
 
 Value Resolve(Session& session, Unit& unit, Global& global) {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <deque>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,26 +14,35 @@
 namespace tdsl::frontend {
 
 struct Binding {
+  std::string_view name;  // In brackets if it is the compiler's own.
   Value value;
-  const ir::Location* declared;
+  const ir::Location* declared = nullptr;
   bool is_variable = false;
-  std::optional<Type> type;  // A variable's, if one was written.
+  bool is_captured = false;
+  bool outlives_return = false;  // Whether its value matters once the function has returned.
+  std::optional<Type> type;      // A variable's, if one was written.
+
+  std::string Subject() const;    // For messages: "'x'", "the result".
+  std::string ValueName() const;  // For IR values.
 };
+
+std::vector<Value> ValuesOf(std::span<Binding* const> bindings);
 
 // The names that one activation of a function sees, and where its ops go.
 class Frame {
  public:
-  Frame(Emitter& emitter, Unit& unit) : emitter(emitter), unit(unit), scopes_(1) {}
+  Frame(Emitter& emitter, Unit& unit) : emitter(emitter), unit(unit) {}
 
   // The bindings made while it lives end with it.
   class Scope {
    public:
-    explicit Scope(Frame& frame) : frame_(frame) { frame_.scopes_.emplace_back(); }
+    explicit Scope(Frame& frame) : frame_(frame), size_(frame.bindings_.size()) {}
     Scope(const Scope&) = delete;
-    ~Scope() { frame_.scopes_.pop_back(); }
+    ~Scope();
 
    private:
     Frame& frame_;
+    size_t size_;
   };
 
   Session& session() const { return emitter.session; }
@@ -38,20 +50,32 @@ class Frame {
     return {emitter, std::move(location), name};
   }
 
+  // A binding stays where it is until its scope ends.
   Binding& Bind(const syntax::Identifier& name, Value value);
   Binding* FindLocal(std::string_view name);
+  std::vector<Binding*> Newest(size_t count);
 
   // A local, else a global of the file, else a built-in. Reports a name that is none of these.
   Operand LookUp(std::string_view name, const ir::Location& location);
 
+  // All that a statement can change, `done` and `result` included.
+  std::vector<Binding*> Variables();
+  bool HoldsElements() const;
+
   // After a statement that could not be checked, which may have assigned to any variable.
-  void ForgetVariables();
+  void GiveUp();
 
   Emitter& emitter;
   Unit& unit;
 
+  // A `return` assigns to these, so branches and loops merge and carry it like any assignment.
+  Binding done{.name = "(returning)", .value = Bool(false), .outlives_return = true};
+  Binding result{.name = "(the result)", .value = Absent{}, .outlives_return = true};
+  bool unchecked = false;  // Whether a statement could not be checked. It may have returned.
+
  private:
-  std::vector<absl::flat_hash_map<std::string_view, Binding>> scopes_;
+  std::deque<Binding> bindings_;
+  absl::flat_hash_map<std::string, std::vector<Binding*>> by_name_;  // The newest is last.
 };
 
 // The value of a global of `unit`. A constant is evaluated at its first use.

@@ -7,6 +7,7 @@
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/frame.h"
 #include "frontend/lower/operands.h"
+#include "frontend/lower/structs.h"
 
 namespace tdsl::frontend {
 namespace {
@@ -105,6 +106,7 @@ bool IsComparison(std::string_view op) { return !BuiltinFor(op, kComparisons).em
 
 Value TakeMember(const Site& site, const Operand& base, const syntax::Identifier& name) {
   if (base.value.Is<Poison>()) return base.value;
+  if (base.value.Is<Record>()) return TakeField(site, *base.value.As<Record>(), name);
   if (base.value.Is<Unit*>()) return ModuleMember(site, base, name);
   std::string advice;
   if (const std::optional<ir::DType> dtype = DTypeOf(base.value)) {

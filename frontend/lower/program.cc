@@ -33,19 +33,24 @@ void CheckDistinct(Session& session, const std::vector<const syntax::Identifier*
   }
 }
 
-// The function, or Poison if it cannot be called yet.
+// The function, or Poison if it cannot be called.
 Value CheckSignature(Session& session, Unit& unit, const syntax::Function& function) {
-  if (function.is_extern) return session.Unsupported(function.name.location, "'extern'");
-  if (!function.manual_axes.empty())
-    return session.Unsupported(function.name.location, "a 'manual' function");
-  Value value = UserFunction{&function, &unit};
+  if (function.is_extern && !function.extern_file) {
+    return session.Error(function.name.location,
+                         "an 'extern' function names its file, as in '= \"kernel.cu\";'");
+  }
   std::vector<const syntax::Identifier*> names;
   names.reserve(function.generics.size() + function.parameters.size());
   for (const syntax::Identifier& generic : function.generics) names.push_back(&generic);
   for (const syntax::Field& parameter : function.parameters) {
     names.push_back(&parameter.name);
-    if (parameter.inout) value = session.Unsupported(parameter.name.location, "'inout'");
-    if (parameter.key) session.Unsupported(parameter.name.location, "a key given with 'as'");
+    if (parameter.inout && parameter.default_value) {
+      session.Error(parameter.default_value->location,
+                    "an 'inout' parameter cannot have a default");
+    }
+    if (parameter.key && !function.exported) {
+      session.Error(parameter.name.location, "only the parameters of an entry point have keys");
+    }
   }
   CheckDistinct(session, names);
   if (const auto* results = function.result ? function.result->As<syntax::TupleType>() : nullptr) {
@@ -53,7 +58,7 @@ Value CheckSignature(Session& session, Unit& unit, const syntax::Function& funct
     for (const syntax::Field& member : results->members) names.push_back(&member.name);
     CheckDistinct(session, names);
   }
-  return value;
+  return UserFunction{&function, &unit};
 }
 
 void DeclareGlobals(Session& session, Unit& unit, std::vector<Global> globals) {
@@ -66,8 +71,13 @@ void DeclareGlobals(Session& session, Unit& unit, std::vector<Global> globals) {
         {.name = name.text, .declared = name.location, .pending = &bound, .is_dim = true});
   }
   for (const syntax::Struct& record : program.structs) {
-    const auto& [name, location] = record.name;
-    globals.push_back({name, location, session.Unsupported(location, "'struct'")});
+    std::vector<const syntax::Identifier*> names;
+    for (const syntax::Field& field : record.fields) names.push_back(&field.name);
+    CheckDistinct(session, names);
+    names.clear();
+    for (const syntax::Identifier& generic : record.generics) names.push_back(&generic);
+    CheckDistinct(session, names);
+    globals.push_back({record.name.text, record.name.location, StructType{&record, &unit}});
   }
   for (const syntax::Function& function : program.functions) {
     globals.push_back(

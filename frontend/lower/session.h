@@ -48,7 +48,8 @@ class Session {
   struct ActiveCall {
     UserFunction callee;
     ir::Location location;
-    bool in_body = false;  // Else its arguments are being checked.
+    std::string functions;  // Those in the callee and its arguments.
+    bool in_body = false;   // Else its arguments are being checked.
   };
 
   // An error inside a library moves to the user's call, and gains a note for each active call.
@@ -76,7 +77,7 @@ class Session {
   absl::flat_hash_set<const syntax::Function*> called;
   int64_t failures = 0;  // Errors, and calls of instances that had some.
 
-  int declared_sizes = 0;  // The first symbols are those of `dim`.
+  std::vector<const syntax::Struct*> open_structs;  // Whose fields are being resolved.
   // These define symbols, which no two calls may share.
   absl::flat_hash_set<const syntax::Function*> runs_in_place;
 
@@ -87,6 +88,7 @@ class Session {
   };
   absl::node_hash_map<const syntax::Block*, LoopMemory> loops;
   int open_loops = 0;
+  int trials = 0;      // Of those loops, the ones that will be unrolled if an error is met.
   int64_t copies = 1;  // How often the enclosing unrolled loops repeat the code being lowered.
   absl::flat_hash_set<int> dims;              // The symbols that `dim` declares.
   absl::flat_hash_map<int, ir::Index> trips;  // Of the loop of each counter.
@@ -112,7 +114,6 @@ struct Emitter {
   ir::Function function;
   ir::Builder builder{function};
   int64_t callee_operations = 0;
-  bool is_top_level = false;  // Outside any function, nothing may be left to run time.
 
   // Inside a `manual` function: its axes, and the sizes that are known to be shards of a whole.
   struct Split {

@@ -1,199 +1,157 @@
 #include "frontend/lower/statements.h"
 
+#include <utility>
+#include <vector>
+
+#include "absl/functional/overload.h"
 #include "fmt/format.h"
+#include "frontend/lower/branches.h"
 #include "frontend/lower/expressions.h"
+#include "frontend/lower/loops.h"
 #include "frontend/lower/notation.h"
 #include "frontend/lower/operands.h"
-#include "frontend/lower/operators.h"
+#include "frontend/lower/places.h"
 
 namespace tdsl::frontend {
 namespace {
 
-class Executor {
- public:
-  explicit Executor(Frame& frame) : frame_(frame) {}
-
-  void Run(const syntax::Block& block) {
-    const Frame::Scope scope(frame_);
-    for (const syntax::Statement& statement : block) {
-      if (returned || !session().Enter(statement.location)) return;
-      std::visit([&](const auto& kind) { Run(kind, frame_.At(statement.location)); },
-                 statement.kind);
-      session().Leave();
-    }
+void RunBind(Frame& frame, const syntax::Bind& bind) {
+  const syntax::Identifier& name = bind.pattern.name;
+  Operand operand{Poison{}, bind.value.location};
+  if (bind.binders.empty()) {
+    operand = EvaluateOperand(frame, bind.value);
+  } else if (name.text.empty()) {
+    frame.session().Error(name.location, "index notation defines one tensor, not a tuple");
+  } else {
+    operand.value = EvaluateIndexed(frame, frame.At(bind.value.location), bind.binders, bind.value);
   }
-
-  std::optional<Operand> returned;
-  bool skipped = false;  // Whether a statement could not be checked. It may have returned.
-
- private:
-  Session& session() const { return frame_.session(); }
-
-  void Skip() {
-    skipped = true;
-    frame_.ForgetVariables();
+  std::optional<Type> type;
+  if (bind.type) {
+    NameValue(frame.emitter.function, operand.value, name.text);
+    type = ResolveType(frame, *bind.type);
+    const std::string what = name.text.empty() ? "the value" : fmt::format("'{}'", name.text);
+    operand.value =
+        type ? Conform(frame.At(bind.type->location), operand, *type, what, bind.type->location)
+             : Poison{};
   }
+  Declare(frame, bind.pattern, operand.value, bind.is_variable, type ? &*type : nullptr);
+}
 
-  void Run(const syntax::Bind& bind, const Site&) {
-    const syntax::Identifier& name = bind.pattern.name;
-    Operand operand{Poison{}, bind.value.location};
-    if (bind.binders.empty()) {
-      operand = EvaluateOperand(frame_, bind.value);
-    } else if (name.text.empty()) {
-      session().Error(name.location, "index notation defines one tensor, not a tuple");
-    } else {
-      operand.value =
-          EvaluateIndexed(frame_, frame_.At(bind.value.location), bind.binders, bind.value);
-    }
-    std::optional<Type> type;
-    if (bind.type) {
-      NameValue(frame_.emitter.function, operand.value, name.text);
-      type = ResolveType(frame_, *bind.type);
-      const std::string what = name.text.empty() ? "the value" : fmt::format("'{}'", name.text);
-      operand.value =
-          type ? Conform(frame_.At(bind.type->location), operand, *type, what, bind.type->location)
-               : Poison{};
-    }
-    Declare(bind.pattern, operand.value, bind.is_variable, type);
+void Store(Frame& frame, const Site& site, const syntax::Expr& target, std::string_view op,
+           const Operand& operand) {
+  const auto* sequence = target.As<syntax::Sequence>();
+  if (sequence == nullptr) {
+    if (const auto place = EvaluatePlace(frame, target)) Write(site, *place, op, operand);
+    return;
   }
-
-  void Declare(const syntax::Pattern& pattern, Value value, bool is_variable,
-               const std::optional<Type>& type) {
-    if (!pattern.name.text.empty()) {
-      NameValue(frame_.emitter.function, value, pattern.name.text);
-      Binding& binding = frame_.Bind(pattern.name, std::move(value));
-      binding.is_variable = is_variable;
-      if (is_variable) binding.type = type;
-      return;
-    }
-    const size_t count = pattern.parts.size();
-    if (!value.Is<Poison>() && (!IsSequence(value) || value.As<Tuple>()->items().size() != count)) {
-      value = session().Error(pattern.name.location,
-                              fmt::format("cannot unpack {} into {}", Describe(value),
-                                          Count(std::ssize(pattern.parts), "name")));
-    }
-    for (size_t i = 0; i < count; ++i) {
-      Declare(pattern.parts[i], value.Is<Poison>() ? value : value.As<Tuple>()->items()[i],
-              is_variable,
-              type && type->members && !value.Is<Poison>() ? std::optional((*type->members)[i])
-                                                           : std::nullopt);
-    }
+  if (op != "=") {
+    site.Error(fmt::format("'{}' updates one variable, not a tuple", op));
+    return;
   }
-
-  void Run(const syntax::Assign& assign, const Site& site) {
-    Operand operand = EvaluateOperand(frame_, assign.value);
-    if (assign.op.starts_with('?')) {
-      session().Unsupported(site.location, fmt::format("'{}'", assign.op));
-      return;
-    }
-    if (assign.op != "=" && assign.target.As<syntax::Name>()) {
-      const std::string_view op = std::string_view(assign.op).substr(0, assign.op.size() - 1);
-      const Operand old = EvaluateOperand(frame_, assign.target);
-      operand = {ApplyBinary(frame_.At(site.location, op), old, operand), site.location};
-    }
-    if (assign.op != "=" && assign.target.As<syntax::Sequence>()) {
-      site.Error(fmt::format("'{}' updates one variable, not a tuple", assign.op));
-      return;
-    }
-    Store(assign.target, std::move(operand));
+  std::vector<Operand> items = Items(operand);
+  if (!IsSequence(operand.value) || items.size() != sequence->items.size()) {
+    Mismatch(site, operand, "the value", fmt::format("a tuple of {}", sequence->items.size()));
+    items.assign(sequence->items.size(), {Poison{}, operand.location});
   }
+  for (size_t i = 0; i < items.size(); ++i) Store(frame, site, sequence->items[i], op, items[i]);
+}
 
-  void Store(const syntax::Expr& target, Operand operand) {
-    const Site site = frame_.At(target.location);
-    if (const auto* name = target.As<syntax::Name>()) {
-      StoreInVariable(site, name->text, std::move(operand));
-    } else if (const auto* sequence = target.As<syntax::Sequence>()) {
-      std::vector<Operand> items = Items(operand);
-      if (!IsSequence(operand.value) || items.size() != sequence->items.size()) {
-        Mismatch(site, operand, "the value", fmt::format("a tuple of {}", sequence->items.size()));
-        items.assign(sequence->items.size(), {Poison{}, operand.location});
-      }
-      for (size_t i = 0; i < items.size(); ++i) Store(sequence->items[i], std::move(items[i]));
-    } else if (target.As<syntax::Subscript>() || target.As<syntax::Member>()) {
-      session().Unsupported(target.location, "assigning to part of a value");
-    } else {
-      site.Error("only a variable can be assigned to");
-    }
+void RunReturn(Frame& frame, const syntax::Return& leave, const Site& site) {
+  Operand result =
+      leave.value ? EvaluateOperand(frame, *leave.value) : Operand{None{}, site.location};
+  if (frame.result.type) {
+    result.value = Conform(frame.At(result.location), result, *frame.result.type, "the result",
+                           *frame.result.declared);
   }
+  frame.result.value = std::move(result.value);
+  frame.done.value = Bool(true);
+}
 
-  void StoreInVariable(const Site& site, const std::string& name, Operand operand) {
-    Binding* binding = frame_.FindLocal(name);
-    if (binding == nullptr || !binding->is_variable) {
-      const Operand old = frame_.LookUp(name, site.location);
-      if (binding == nullptr && old.value.Is<Poison>()) return;
-      std::vector<ir::Note> notes;
-      if (old.declared)
-        notes.push_back({*old.declared, fmt::format("'{}' is declared here", name)});
-      site.Error(fmt::format("cannot assign to '{0}', which is not a variable; declare one with "
-                             "'var {0} = ...'",
-                             name),
-                 std::move(notes));
-      return;
-    }
-    if (binding->type) {
-      NameValue(frame_.emitter.function, operand.value, name);
-      operand.value =
-          Conform(site, operand, *binding->type, fmt::format("'{}'", name), *binding->declared);
-    }
-    NameValue(frame_.emitter.function, operand.value, name);
-    binding->value = std::move(operand.value);
-  }
+void RunExpression(Frame& frame, const syntax::Expr& expr, const Site& site) {
+  const Value value = EvaluateOperand(frame, expr).value;
+  if (value.Is<None>() || value.Is<Poison>()) return;
+  site.Error("this value is never used; name it with 'let', or 'return' it");
+  frame.unchecked = true;
+}
 
-  void Run(const syntax::Return& leave, const Site& site) {
-    returned = leave.value ? EvaluateOperand(frame_, *leave.value) : Operand{None{}, site.location};
-  }
-
-  void Run(const syntax::If& choice, const Site& site) {
-    for (const syntax::If::Branch& branch : choice.branches) {
-      if (!branch.condition) return Run(branch.body);
-      const Operand condition = EvaluateCondition(frame_, *branch.condition);
-      const std::optional<bool> known = KnownBool(condition.value);
-      if (known == true) return Run(branch.body);
-      if (known == false) continue;
-      if (DTypeOf(condition.value) == ir::DType::kBool && ShapeOf(condition.value).empty()) {
-        session().Unsupported(condition.location, "'if' on a run-time value");
-      } else {
-        Mismatch(site, condition, "the condition", "one bool");
-      }
-      return Skip();
-    }
-  }
-
-  void Run(const syntax::For&, const Site& site) {
-    session().Unsupported(site.location, "a 'for' loop");
-    Skip();
-  }
-
-  void Run(const syntax::While&, const Site& site) {
-    session().Unsupported(site.location, "a 'while' loop");
-    Skip();
-  }
-
-  void Run(const syntax::Expr& expr, const Site& site) {
-    const Value value = EvaluateOperand(frame_, expr).value;
-    if (value.Is<None>() || value.Is<Poison>()) return;
-    site.Error("this value is never used; name it with 'let', or 'return' it");
-    skipped = true;
-  }
-
-  Frame& frame_;
-};
+// Returns whether it has run the later statements too.
+bool RunFirst(Frame& frame, std::span<const syntax::Statement> statements) {
+  const Site site = frame.At(statements[0].location);
+  bool ran_rest = false;
+  const auto run = absl::Overload{
+      [&](const syntax::Bind& bind) { RunBind(frame, bind); },
+      [&](const syntax::Assign& assign) {
+        Store(frame, site, assign.target, assign.op, EvaluateOperand(frame, assign.value));
+      },
+      [&](const syntax::Return& leave) { RunReturn(frame, leave, site); },
+      [&](const syntax::If& choice) {
+        ran_rest = RunIf(frame, choice.branches, statements.subspan(1));
+      },
+      [&](const syntax::For& loop) { RunFor(frame, loop, site); },
+      [&](const syntax::While& loop) { RunWhile(frame, loop, site); },
+      [&](const syntax::Expr& expr) { RunExpression(frame, expr, site); },
+  };
+  std::visit(run, statements[0].kind);
+  return ran_rest;
+}
 
 }  // namespace
 
-Value RunBody(Frame& frame, const syntax::Function& function, const std::optional<Type>& result) {
-  Executor executor(frame);
-  executor.Run(function.body);
-  if (executor.skipped) return Poison{};
-  if (!function.result) return executor.returned ? executor.returned->value : None{};
-  if (!executor.returned) {
-    return frame.session().Error(
-        function.name.location,
-        fmt::format("'{}' ends without returning its result", function.name.text));
+void RunBlock(Frame& frame, std::span<const syntax::Statement> block) {
+  const Frame::Scope scope(frame);
+  for (; !block.empty(); block = block.subspan(1)) {
+    const std::optional<bool> done = KnownBool(frame.done.value);
+    if (!done) {
+      auto run_rest = [&] {
+        frame.done.value = Bool(false);
+        RunBlock(frame, block);
+      };
+      return Choose(
+          frame, {frame.done.value, block[0].location}, [&] { frame.done.value = Bool(true); },
+          run_rest);
+    }
+    if (*done || !frame.session().Enter(block[0].location)) return;
+    const bool ran_rest = RunFirst(frame, block);
+    frame.session().Leave();
+    if (ran_rest) return;
   }
-  if (!result) return Poison{};
-  return Conform(frame.At(executor.returned->location), *executor.returned, *result, "the result",
-                 function.result->location);
+}
+
+void Declare(Frame& frame, const syntax::Pattern& pattern, Value value, bool is_variable,
+             const Type* type) {
+  if (!pattern.name.text.empty()) {
+    NameValue(frame.emitter.function, value, pattern.name.text);
+    Binding& binding = frame.Bind(pattern.name, std::move(value));
+    binding.is_variable = is_variable;
+    if (is_variable && type != nullptr) binding.type = *type;
+    return;
+  }
+  const size_t count = pattern.parts.size();
+  if (!value.Is<Poison>() && (!IsSequence(value) || value.As<Tuple>()->items().size() != count)) {
+    value = frame.session().Error(pattern.name.location,
+                                  fmt::format("cannot unpack {} into {}", Describe(value),
+                                              Count(std::ssize(pattern.parts), "name")));
+  }
+  const bool valid = !value.Is<Poison>();
+  for (size_t i = 0; i < count; ++i) {
+    Declare(frame, pattern.parts[i], valid ? value.As<Tuple>()->items()[i] : value, is_variable,
+            valid && type != nullptr ? &type->member(i) : nullptr);
+  }
+}
+
+Value RunBody(Frame& frame, const syntax::Function& function, const std::optional<Type>& result) {
+  frame.result.type = result;
+  if (function.result) frame.result.declared = &function.result->location;
+  RunBlock(frame, function.body);
+  const Value& value = frame.result.value;
+  if (frame.unchecked || frame.session().halted()) return Poison{};
+  if (KnownBool(frame.done.value) == true) return function.result && !result ? Poison{} : value;
+  if (!function.result && (value.Is<Absent>() || value.Is<None>())) return None{};
+  if (value.Is<Poison>()) return value;
+  return frame.session().Error(
+      function.name.location,
+      fmt::format("'{}' {} without returning its result", function.name.text,
+                  value.Is<Absent>() ? "ends" : "may end"));
 }
 
 void NameValue(ir::Function& function, const Value& value, const std::string& name) {

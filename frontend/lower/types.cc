@@ -1,39 +1,95 @@
 #include "frontend/lower/types.h"
 
+#include <utility>
+
 #include "absl/algorithm/container.h"
 #include "fmt/format.h"
-#include "frontend/lower/conversions.h"
+#include "frontend/limits.h"
 #include "frontend/lower/expressions.h"
+#include "frontend/lower/manual.h"
 #include "frontend/lower/operands.h"
+#include "frontend/lower/structs.h"
 
 namespace tdsl::frontend {
 namespace {
 
-// Splits the last dimension of `sharding`.
-bool Place(Session& session, const syntax::Placement& placement, ir::Sharding& sharding) {
-  if (placement.open) {
-    session.Unsupported(placement.location, "leaving a placement to the compiler with '@?'");
-    return false;
+std::optional<Axes> AxesNamed(Frame& frame, std::string_view name) {
+  const Binding* local = frame.FindLocal(name);
+  if (local != nullptr && local->value.Is<Axes>()) return *local->value.As<Axes>();
+  const std::optional<int> axis = frame.session().MeshAxisNamed(name);
+  return axis ? std::optional(Axes{{*axis}}) : std::nullopt;
+}
+
+// The mesh axes that the parts of one type have taken so far.
+class Placer {
+ public:
+  explicit Placer(Frame& frame) : frame_(frame) {}
+
+  // Gives the size, or in a `manual` function this device's share of it, and the axes left.
+  std::pair<ir::Dim, ir::MeshAxes> Resolve(const syntax::Dimension& dimension) {
+    const Site site = frame_.At(dimension.location);
+    std::optional<ir::Dim> dim = AsSize(site, EvaluateOperand(frame_, *dimension.size));
+    ir::MeshAxes axes;
+    if (dimension.placement) {
+      const bool is_open = dimension.placement->open;
+      open_ |= is_open;
+      placed_ |= !is_open;
+      for (const syntax::Identifier& name : dimension.placement->axes) Add(name, axes);
+    }
+    const size_t written = axes.size();
+    if (dim) dim = LocalShare(site, *dim, axes);
+    open_ |= axes.size() < written;
+    split_ |= !axes.empty();
+    valid &= dim.has_value();
+    return {dim.value_or(ir::Dim{}), std::move(axes)};
   }
-  for (const auto& [name, location] : placement.axes) {
-    const std::optional<int> axis = session.MeshAxisNamed(name);
-    if (!axis) {
-      session.Error(location, fmt::format("unknown mesh axis '{}'{}", name,
-                                          ListChoices(name, session.MeshAxisNames(), "mesh axes")));
-    } else if (absl::c_any_of(sharding.dims, [&](const auto& axes) {
-                 return absl::c_linear_search(axes, *axis);
-               })) {
-      session.Error(location, fmt::format("mesh axis '{}' is used twice in this type", name));
-    } else {
-      sharding.dims.back().push_back(*axis);
+
+  // A type that leaves some dimension open, and splits no other, says nothing.
+  bool pins() const { return open_ ? split_ : placed_; }
+
+  bool valid = true;
+
+ private:
+  void Add(const syntax::Identifier& name, ir::MeshAxes& axes) {
+    Session& session = frame_.session();
+    const std::optional<Axes> found = AxesNamed(frame_, name.text);
+    if (!found) {
+      valid = false;
+      const Binding* local = frame_.FindLocal(name.text);
+      if (local != nullptr && local->value.Is<Poison>()) return;
+      session.Error(name.location,
+                    fmt::format("unknown mesh axis '{}'{}", name.text,
+                                ListChoices(name.text, session.MeshAxisNames(), "mesh axes")));
+      return;
+    }
+    open_ |= !found->known;
+    for (int axis : found->axes) {
+      if (absl::c_linear_search(taken_, axis)) {
+        valid = false;
+        session.Error(name.location, fmt::format("mesh axis '{}' is used twice in this type",
+                                                 session.module.mesh.axes[axis].name));
+      }
+      taken_.push_back(axis);
+      axes.push_back(axis);
     }
   }
-  return sharding.dims.back().size() == placement.axes.size();
-}
+
+  Frame& frame_;
+  ir::MeshAxes taken_;
+  bool placed_ = false;
+  bool open_ = false;
+  bool split_ = false;
+};
 
 std::optional<Type> ResolveNamed(Frame& frame, const syntax::NamedType& named, const Site& site) {
   const Operand name = EvaluateOperand(frame, *named.name);
   if (IsUnsupported(name.value)) return std::nullopt;
+  if (const auto* record = name.value.As<StructType>()) {
+    if (named.shape.empty()) return ResolveStruct(frame, site, *record, named.arguments);
+    site.Error(fmt::format("a struct has no dimensions; an array of them is written [{}; N]",
+                           record->syntax->name.text));
+    return std::nullopt;
+  }
   const std::optional<ir::DType> dtype = AsDType(site, name, std::nullopt);
   bool valid = dtype.has_value();
   if (valid && !named.arguments.empty()) {
@@ -42,6 +98,7 @@ std::optional<Type> ResolveNamed(Frame& frame, const syntax::NamedType& named, c
   }
   Type type{.tensor = {dtype.value_or(ir::DType::kF32)}};
   ir::Sharding sharding;
+  Placer placer(frame);
   for (const syntax::Dimension& dimension : named.shape) {
     if (!dimension.size) {
       if (type.ellipsis)
@@ -50,27 +107,113 @@ std::optional<Type> ResolveNamed(Frame& frame, const syntax::NamedType& named, c
       type.ellipsis = type.tensor.rank();
       continue;
     }
-    const std::optional<ir::Dim> dim = AsSize(site, EvaluateOperand(frame, *dimension.size));
-    valid &= dim.has_value();
-    type.tensor.shape.push_back(dim.value_or(ir::Dim{}));
-    sharding.dims.emplace_back();
-    if (dimension.placement) valid &= Place(frame.session(), *dimension.placement, sharding);
+    auto [dim, axes] = placer.Resolve(dimension);
+    type.tensor.shape.push_back(std::move(dim));
+    sharding.dims.push_back(std::move(axes));
   }
-  if (!valid || !site.Check(type.tensor.shape)) return std::nullopt;
-  if (absl::c_any_of(named.shape, [](const auto& d) { return d.placement.has_value(); })) {
-    type.sharding = std::move(sharding);
-  }
+  if (!valid || !placer.valid || !site.Check(type.tensor.shape)) return std::nullopt;
+  if (placer.pins()) type.sharding = std::move(sharding);
   return type;
 }
 
+bool UsesAxis(const Type& type, int axis) {
+  auto has = [axis](const ir::MeshAxes& axes) { return absl::c_linear_search(axes, axis); };
+  return (type.sharding && absl::c_any_of(type.sharding->dims, has)) ||
+         (type.axes && has(*type.axes)) ||
+         absl::c_any_of(type.members, [&](const Type& member) { return UsesAxis(member, axis); });
+}
+
+std::optional<Type> ResolveArray(Frame& frame, const syntax::ArrayType& array, const Site& site) {
+  std::optional<Type> item = ResolveType(frame, *array.element);
+  if (!array.count.size) {
+    frame.session().Error(array.count.location, "an array needs a number of items");
+    return std::nullopt;
+  }
+  Placer placer(frame);
+  auto [count, axes] = placer.Resolve(array.count);
+  if (!item || !placer.valid) return std::nullopt;
+  for (int axis : axes) {
+    if (!UsesAxis(*item, axis)) continue;
+    site.Error(fmt::format("mesh axis '{}' spreads this array, and splits its items too",
+                           frame.session().module.mesh.axes[axis].name));
+    return std::nullopt;
+  }
+  const bool spread = array.count.placement.has_value();
+  if (!spread && !count.extent.IsConstant()) {
+    frame.session().Error(array.count.location,
+                          "the number of items of an array must be known at compile time");
+    return std::nullopt;
+  }
+  const int64_t copies =
+      spread ? 1 : std::min<int64_t>(count.extent.constant(), kMaxTupleItems + 1);
+  return Type{.kind = spread ? Type::Kind::kSpread : Type::Kind::kList,
+              .members = {*item},
+              .count = std::move(count),
+              .axes = placer.pins() ? std::optional(axes) : std::nullopt,
+              .items = copies * (1 + item->items)};
+}
+
+std::optional<Type> ResolveTuple(Frame& frame, const syntax::TupleType& tuple) {
+  Type type{Type::Kind::kTuple};
+  for (const syntax::Field& member : tuple.members) {
+    std::optional<Type> resolved = ResolveType(frame, *member.type);
+    if (!resolved) continue;
+    resolved->key =
+        member.name.text.empty() ? fmt::to_string(type.members.size()) : member.name.text;
+    type.items += 1 + type.members.emplace_back(std::move(*resolved)).items;
+  }
+  if (type.members.size() < tuple.members.size()) return std::nullopt;
+  // `-> (y: f32[N])` names a lone result.
+  if (type.members.size() == 1 && !tuple.members[0].name.text.empty()) return type.members[0];
+  return type;
+}
+
+}  // namespace
+
+std::optional<Type> ResolveType(Frame& frame, const syntax::Type& type) {
+  const Site site = frame.At(type.location);
+  if (!frame.session().Enter(type.location)) return std::nullopt;
+  const auto* named = type.As<syntax::NamedType>();
+  const auto* array = type.As<syntax::ArrayType>();
+  std::optional<Type> resolved = named   ? ResolveNamed(frame, *named, site)
+                                 : array ? ResolveArray(frame, *array, site)
+                                         : ResolveTuple(frame, *type.As<syntax::TupleType>());
+  frame.session().Leave();
+  if (!resolved || resolved->items <= kMaxTupleItems) return resolved;
+  site.Error(fmt::format("a value may hold at most {} items and fields", kMaxTupleItems));
+  return std::nullopt;
+}
+
+std::optional<Axes> AxesWritten(Frame& frame, const syntax::Expr& expr) {
+  if (const auto* name = expr.As<syntax::Name>()) return AxesNamed(frame, name->text);
+  const auto* sequence = expr.As<syntax::Sequence>();
+  if (sequence == nullptr) return std::nullopt;
+  Axes all;
+  for (const syntax::Expr& item : sequence->items) {
+    const std::optional<Axes> part = AxesWritten(frame, item);
+    if (!part) return std::nullopt;
+    all.axes.insert(all.axes.end(), part->axes.begin(), part->axes.end());
+    all.known &= part->known;
+  }
+  return all;
+}
+
 std::string Describe(const Type& type) {
-  if (type.members) return fmt::format("a tuple of {}", type.members->size());
+  if (type.kind == Type::Kind::kTuple) return fmt::format("a tuple of {}", type.members.size());
+  if (type.is_array()) return fmt::format("an array of {}", type.count.extent.bound());
+  if (type.kind != Type::Kind::kTensor) return type.record.syntax->name.text;
   ir::TensorType shown = type.tensor;
   if (type.ellipsis) shown.shape.insert(shown.shape.begin() + *type.ellipsis, {0, "..."});
   return ir::Describe(shown);
 }
 
-// `type` with its `...` replaced by the dimensions of `actual` that it stands for.
+Type Unplaced(Type type) {
+  type.sharding.reset();
+  type.axes.reset();
+  for (Type& member : type.members) member = Unplaced(std::move(member));
+  return type;
+}
+
 Type ExpandEllipsis(Type type, const ir::Shape& actual) {
   const int64_t extra = std::ssize(actual) - type.tensor.rank();
   if (!type.ellipsis || extra < 0) return type;
@@ -82,70 +225,16 @@ Type ExpandEllipsis(Type type, const ir::Shape& actual) {
   return type;
 }
 
-// Nothing if `operand` has the type, else the end of the message.
-std::optional<std::string> Difference(const Operand& operand, const ir::TensorType& type) {
-  const ir::Shape& shape = ShapeOf(operand.value);
-  if (!DTypeOf(operand.value) || shape.size() != type.shape.size()) return "";
-  const auto [wanted, actual] = absl::c_mismatch(type.shape, shape);
-  if (actual != shape.end()) {
-    return fmt::format(": {} and {} differ", wanted->extent.bound(), actual->extent.bound());
+Type Stacked(Type item, const ir::Dim& count, const std::optional<ir::MeshAxes>& axes, int outer) {
+  for (Type& member : item.members) member = Stacked(std::move(member), count, axes, outer);
+  if (item.kind != Type::Kind::kTensor) return item;
+  if (axes && !item.sharding) item.sharding = ir::Sharding::Replicated(item.tensor.rank());
+  if (item.sharding) {
+    item.sharding->dims.insert(item.sharding->dims.begin() + outer, axes.value_or(ir::MeshAxes{}));
   }
-  if (DTypeOf(operand.value) == type.dtype || CanAdapt(operand.value, type.dtype))
-    return std::nullopt;
-  return CastAdvice(operand, type.dtype);
-}
-
-}  // namespace
-
-std::optional<Type> ResolveType(Frame& frame, const syntax::Type& type) {
-  if (const auto* named = type.As<syntax::NamedType>()) {
-    return ResolveNamed(frame, *named, frame.At(type.location));
-  }
-  const auto* tuple = type.As<syntax::TupleType>();
-  if (tuple == nullptr) {
-    frame.session().Unsupported(type.location, "an array type");
-    return std::nullopt;
-  }
-  std::vector<Type> members;
-  for (const syntax::Field& member : tuple->members) {
-    if (std::optional<Type> resolved = ResolveType(frame, *member.type)) {
-      members.push_back(std::move(*resolved));
-    }
-  }
-  if (members.size() < tuple->members.size()) return std::nullopt;
-  // `-> (y: f32[N])` names a lone result.
-  if (members.size() == 1 && !tuple->members[0].name.text.empty()) return std::move(members[0]);
-  return Type{std::move(members)};
-}
-
-Value Conform(const Site& site, const Operand& operand, const Type& type, std::string_view what,
-              const ir::Location& declared) {
-  if (operand.value.Is<Poison>()) return Poison{};
-  auto refuse = [&](const std::string& reason) {
-    return site.session().Error(operand.location,
-                                fmt::format("{} should be {}, but is {}{}", what, Describe(type),
-                                            Describe(operand.value), reason),
-                                {{declared, "its type is declared here"}});
-  };
-  if (type.members) {
-    const auto* tuple = operand.value.As<Tuple>();
-    if (!IsSequence(operand.value) || tuple->items().size() != type.members->size())
-      return refuse("");
-    std::vector<Value> items;
-    for (const Operand& item : Items(operand)) {
-      items.push_back(Conform(site, item, (*type.members)[items.size()],
-                              fmt::format("item {} of {}", items.size(), what), declared));
-    }
-    return Pack(site, tuple->kind, std::move(items));
-  }
-  const Type expanded = ExpandEllipsis(type, ShapeOf(operand.value));
-  if (const auto difference = Difference(operand, expanded.tensor)) return refuse(*difference);
-  if (!operand.value.Is<Tensor>()) return Adapt(site, operand, type.tensor.dtype);
-
-  Tensor tensor = *operand.value.As<Tensor>();
-  Broadcast(tensor.type.shape, expanded.tensor.shape);  // Names the dimensions that have no name.
-  if (!expanded.sharding) return tensor;
-  return site.Wrap(site.builder().Add({ir::Reshard{*expanded.sharding}, {tensor.id}}, tensor.type));
+  item.tensor.shape.insert(item.tensor.shape.begin() + outer, count);
+  if (item.ellipsis) ++*item.ellipsis;
+  return item;
 }
 
 }  // namespace tdsl::frontend
