@@ -138,6 +138,7 @@ Status DestroyContexts(std::span<Context*> contexts) {
     context.graphs = {};
     context.marks.reset();
     context.blas.reset();
+    context.fft.reset();
     context.communicators.reset();
     context.arena = {};
     context.check_record = {};

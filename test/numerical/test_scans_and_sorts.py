@@ -19,7 +19,7 @@ def type_of(array):
     return f"{name}{list(array.shape)}" if array.ndim else name
 
 
-def check(tmp_path, device, inputs, cases, top="", types=None, flags=(), tolerance=0.0):
+def check(tmp_path, device, inputs, cases, top="", types=None, tolerance=0.0):
     """Runs one program with a result for each expression in `cases`."""
     cases = {text: np.asarray(want) for text, want in cases.items()}
     types = {name: type_of(value) for name, value in inputs.items()} | (types or {})
@@ -27,7 +27,7 @@ def check(tmp_path, device, inputs, cases, top="", types=None, flags=(), toleran
     results = ", ".join(f"r{i}: {type_of(want)}" for i, want in enumerate(cases.values()))
     body = ",\n".join(cases)
     program = f"{top}\nexport fn main({parameters}) -> ({results}) {{ return ({body}); }}"
-    outcome = run(tmp_path, program, inputs, *flags, device=device)
+    outcome = run(tmp_path, program, inputs, device=device)
     for i, (text, want) in enumerate(cases.items()):
         got = outcome.results[f"r{i}"]
         if want.dtype.kind in "biu":
@@ -36,7 +36,7 @@ def check(tmp_path, device, inputs, cases, top="", types=None, flags=(), toleran
         got, want = got.astype(np.complex128), want.astype(np.complex128)
         scale = np.abs(want[np.isfinite(want)]).max(initial=0)
         np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale, err_msg=text)
-    if outcome.stats and not flags:
+    if outcome.stats:
         assert outcome.stats["launches"] == explain(tmp_path / "case.tdsl")["launches"]
 
 
@@ -224,6 +224,13 @@ def test_fourier_transforms(tmp_path, device, dtype, tolerance):
         ).astype(dtype)
     top = "import fft; fn parts(z) { return stack([real(z), imag(z)]); }"
     check(tmp_path, device, dict(x=x, y=y), cases, top, tolerance=tolerance)
+
+
+def test_each_device_has_its_own_plans(tmp_path):
+    x = small_integers(4, 6)
+    cases = {"abs(fft.rfft2(x))": np.abs(np.fft.rfft2(x)), "fft.irfft(fft.rfft(x))": x}
+    top = "import fft; mesh d = 3;"
+    check(tmp_path, "emulator", {"x": x}, cases, top, {"x": "f32[4@d, 6]"}, tolerance=1e-5)
 
 
 SIZED = """
