@@ -105,6 +105,18 @@ bool Verify(const Site& site, const Operand& operand, Position& position, const 
   return false;
 }
 
+// `index % size` is in range unless `size` is 0, and then an axis of `index` may have no points.
+std::vector<Index> GuardsOfRemainder(const Site& site, const Index& index, const Index& size) {
+  bool is_never_read = false;
+  index.ForEachVar([&](const ir::Var& axis) {
+    if (axis.kind != Kind::kAxis) return;
+    const Index& extent = site.emitter.elements->space().extent(axis.id);
+    auto emptied = [&](const ir::Var& var) { return var == size.AsVar() ? 0 : Index(var); };
+    is_never_read |= extent == size || extent.Substitute(emptied) == 0;
+  });
+  return is_never_read ? std::vector<Index>() : Unproved(site.session(), {{size - 1}});
+}
+
 // A read, and the guards that keep it inside its tensor.
 struct Access {
   NodeId element;
@@ -132,7 +144,7 @@ std::optional<Access> Locate(const Site& site, const Operand& base,
     const ir::Atom* atom = position->index.AsAtom();
     const bool wraps =
         atom != nullptr && atom->kind == ir::Atom::Kind::kMod && atom->args[1] == size;
-    if (wraps) position->guards = Unproved(site.session(), {{size - 1}});
+    if (wraps) position->guards = GuardsOfRemainder(site, atom->args[0], size);
     if (!is_covered && !Verify(site, selectors[d].begin, *position, size)) continue;
     guards.insert(guards.end(), position->guards.begin(), position->guards.end());
     subscripts.push_back(wraps && piecewise++ < kMostPiecewise

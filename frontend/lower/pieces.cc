@@ -23,7 +23,8 @@ std::optional<Pieces> Turns(const Session& session, const Index& index, const In
   Pieces pieces;
   for (int turn = first; turn < first + 3; ++turn) {
     const Index shifted = index - turn * size;
-    pieces.push_back({shifted, Unproved(session, {{shifted, size - 1 - shifted}}, space)});
+    pieces.push_back({shifted, {shifted, size - 1 - shifted}});
+    std::erase_if(pieces.back().guards, holds);
     if (holds(size - 1 - shifted)) return pieces;
   }
   return std::nullopt;
@@ -60,7 +61,7 @@ Pieces Wrap(const Session& session, const Index& index, const Index& size, const
       if (std::optional<Pieces> pieces = Turns(session, form, size, space)) return *pieces;
     }
   }
-  return {{Mod(index, size), {size - 1}}};
+  return {{Mod(index, size)}};
 }
 
 NodeId LoadPieces(ir::ComputeBuilder& compute, ir::ValueId value,

@@ -20,7 +20,7 @@ using Pieces = std::vector<Piece>;
 // One read may choose along this many dimensions, since each multiplies the choices.
 constexpr int kMostPiecewise = 3;
 
-// `index % size`. It stays one piece if it may wrap too often.
+// `index % size`, where `size` is not 0. It stays one piece if it may wrap too often.
 Pieces Wrap(const Session& session, const ir::Index& index, const ir::Index& size,
             const ir::Space& space);
 
