@@ -85,7 +85,13 @@ bool Verify(const Site& site, const Operand& operand, Position& position, const 
   const std::optional<ir::Range> range =
       outside ? std::nullopt : ExactRange(emitter, position.index, emitter.conditions);
   if (range && range->low >= 0 && range->high < size.range().low) {
-    if (emitter.conditions.empty()) position.guards.clear();
+    // An inner reducer runs at every point of the axes that it uses, whatever the others leave out.
+    auto leaves_out = [&](int axis) {
+      return elements.space().extent(axis).Uses(Kind::kAxis) && !position.index.UsesAxis(axis);
+    };
+    if (emitter.conditions.empty() && absl::c_none_of(emitter.open_indices, leaves_out)) {
+      position.guards.clear();
+    }
     return true;
   }
   if (range && range->low < 0) outside = range->low;
