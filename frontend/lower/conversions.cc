@@ -5,6 +5,7 @@
 
 #include "fmt/format.h"
 #include "fmt/ranges.h"
+#include "frontend/lower/checks.h"
 #include "frontend/lower/joining.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/scalar_forms.h"
@@ -37,7 +38,7 @@ bool Stretches(const Site& site, const Operand& operand, ir::Shape& shape) {
   bool fits = own.size() <= shape.size();
   for (size_t d = 0; fits && d < own.size(); ++d) {
     ir::Dim& target = shape[shape.size() - own.size() + d];
-    fits = own[d].extent == 1 || MayBeEqual(own[d].extent, target.extent);
+    fits = IsUnit(own[d]) || MayBeEqual(own[d].extent, target.extent);
     if (own[d] == target) target = JointDim(target, own[d]);
   }
   if (fits) {
@@ -127,8 +128,8 @@ std::optional<std::pair<ir::Index, ir::Index>> Broadcast(ir::Shape& shape, const
   auto dim = shape.end() - std::ssize(other);
   for (const ir::Dim& theirs : other) {
     ir::Dim& ours = *dim++;
-    if (ours != theirs && (ours.extent == 1 || theirs.extent == 1)) {
-      if (ours.extent == 1) ours = theirs;
+    if (ours != theirs && (IsUnit(ours) || IsUnit(theirs))) {
+      if (IsUnit(ours) && theirs.extent != 1) ours = theirs;
     } else if (MayBeEqual(ours.extent, theirs.extent)) {
       ours = JointDim(ours, theirs);
     } else {
@@ -141,8 +142,13 @@ std::optional<std::pair<ir::Index, ir::Index>> Broadcast(ir::Shape& shape, const
 void CheckBroadcast(const Site& site, const Value& value, const ir::Shape& shape) {
   auto target = shape.end() - std::ssize(ShapeOf(value));
   for (const ir::Dim& dim : ShapeOf(value)) {
+    const ir::Index& size = target->extent;
     if (dim != *target && dim.extent != 1) {
-      RequireEqual(site, target->extent, dim.extent, "cannot broadcast " + Describe(value));
+      const std::vector<ir::Index> guards = IsUnit(dim)
+                                                ? std::vector{dim.extent - Min(size, 1)}
+                                                : std::vector{dim.extent - size, size - dim.extent};
+      CheckSizes(site, guards, size, dim.extent,
+                 fmt::format("cannot broadcast {}: {{0}} and {{1}} differ", Describe(value)));
     }
     ++target;
   }
@@ -177,7 +183,7 @@ ir::NodeId LoadBroadcast(ir::ComputeBuilder& compute, const Value& value,
     const ir::Index& size = tensor.type.shape[d].extent;
     const std::optional<int> axis = position[d].AsAxis();
     const bool matches = axis && compute.space().extent(*axis) == size;
-    indices.push_back(matches || size != 1 ? position[d] : 0);
+    indices.push_back(matches || !IsUnit(tensor.type.shape[d]) ? position[d] : 0);
     is_inside &= matches || size == 1;
   }
   if (is_inside) return compute.Load(tensor.id, std::move(indices));

@@ -28,8 +28,11 @@ std::string CastAdvice(const Operand& operand, ir::DType dtype);
 bool CheckElementType(const Site& site, const Operand& operand, ir::DType dtype,
                       std::string_view what);
 
-// NumPy's broadcasting, in which only a constant 1 stretches. On a conflict it gives the two sizes,
-// and leaves `shape` half widened. Run-time sizes that may be equal are left to CheckBroadcast.
+// Whether it stretches in broadcasting: it is 1, or at most 1, like that of x[-1:].
+inline bool IsUnit(const ir::Dim& dim) { return dim.extent.bound() == 1; }
+
+// NumPy's broadcasting. On a conflict it gives the two sizes, and leaves `shape` half widened.
+// Run-time sizes that may be equal are left to CheckBroadcast.
 std::optional<std::pair<ir::Index, ir::Index>> Broadcast(ir::Shape& shape, const ir::Shape& other);
 
 // Checks at run time those sizes of `value` that are not proved to match `shape`.

@@ -170,7 +170,7 @@ Value TakeAlongAxis(const Site& site, const Tensor& x, Arguments args) {
   ir::ComputeBuilder compute = site.NewCompute(shape);
   std::vector<Index> indices = compute.space().vars();
   for (int d = 0; d < x.type.rank(); ++d) {
-    if (x.type.shape[d].extent == 1) indices[d] = 0;
+    if (IsUnit(x.type.shape[d])) indices[d] = 0;
   }
   indices[*axis] = compute.Clamped(LoadBroadcast(compute, *ids), {-1, size.bound()});
   const NodeId zero = compute.Number(x.type.dtype, 0);

@@ -103,7 +103,7 @@ SIZES = [
     *"""mean(m, axis = 0); std(v); v / sqrt(S) + S % 4; reshape(x, [-1, 2 * S]); reshape(m, [5, -1])
     m.T @ m; reshape(m[: pos * 2], [2, -1]); v[:pos] @ m[pos : 2 * pos]; v[: pos + 1] * w
     linspace(-1.0, w[0], S); where(S > 5, v, -v) * x.size; tensordot(x, m, [[1], [0]])
-    einsum("ab,cb,cd,d->a", m, m, x[0], x[1, 0]); vecdot(m, m[:1], axis = -1)""".replace(
+    einsum("ab,cb,cd,d->a", m, m, x[0], x[1, 0]); vecdot(m, m[0]); m - m[-1:]""".replace(
         "\n", ";"
     ).split(";"),
     ("let r = arange(pos, pos + S) + arange(S, 0, -1)", "full(S, S + 2, int32)"),
@@ -199,7 +199,7 @@ FAILURES = [
     ("let r = v[pos : pos + 4]", "slice bound 6 is out of range for size 5"),
     ("let r = v[pos - 3 :]", "slice bound -1 is out of range for size 5"),
     ("let r[i] = where(ids[i] < 4, v[ids[i] + 1], 0.0)", "index 5 is out of range for size 5"),
-    ("let r[i] = v[ids[i + 1 - pos // 2] * 2] ?? m[i, ids[i] + 1]", "index 5 is out of range"),
+    ("let r[i] = v[ids[i] * 2] ?? v[ids[i] + 1]", "index 5 is out of range"),
     ("let r = sum(v[k] for k in pos..pos * 3)", "index 5 is out of range for size 5"),
     ("var r = v; r[ids + 1] += 1", "index 5 is out of range for size 5"),
     ("let r = v + w", "cannot broadcast f64[S]: 3 and 5 differ"),
