@@ -108,7 +108,7 @@ class Counter {
       } else {
         step.kernel = backend::BuildKernel({mesh_, module_.symbols, function_, plan_}, op);
         Note(step.kernel->blocks, prepared.symbols);
-        AddSizeReads(*step.kernel, prepared.accesses.reads);
+        AddSizeReads(step, prepared.accesses.reads);
       }
     }
     for (const auto* accesses : {&prepared.accesses.reads, &prepared.accesses.writes}) {
@@ -120,13 +120,15 @@ class Counter {
   }
 
   // A kernel loads the run-time sizes that the host does not have.
-  void AddSizeReads(const backend::Kernel& kernel, std::vector<Access>& reads) const {
+  void AddSizeReads(const Step& step, std::vector<Access>& reads) const {
     for (const auto& [symbol, value] : plan_.device_symbols) {
-      const bool is_passed = std::ranges::any_of(kernel.arguments, [&](const auto& argument) {
+      const bool is_passed = std::ranges::any_of(step.kernel->arguments, [&](const auto& argument) {
         const auto* tensor = std::get_if<ir::ValueId>(&argument);
         return tensor != nullptr && *tensor == value;
       });
-      if (is_passed) reads.push_back(WholeOf(function_, value));
+      if (is_passed && std::ranges::count(step.op->results, value) == 0) {
+        reads.push_back(WholeOf(function_, value));
+      }
     }
   }
 

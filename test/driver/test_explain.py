@@ -107,7 +107,7 @@ def test_loops_and_run_time_sizes_are_counted_as_they_run(tmp_path):
     struct Layer { w: f32[16@d, 16] }
     export fn main(layers: [Layer; 20], x: f32[S, 16]) -> f32[S, 16] {
       var h = x;
-      for layer in layers { h = tanh(h @ layer.w); }
+      for layer in layers { h = tanh(0.25 * (h @ layer.w)); }
       return h;
     }"""
     figures = explain_as_counted(write(tmp_path, text), "--at", "S=5")
