@@ -82,8 +82,8 @@ class Repacker {
 
 Value BitcastElement(const Site& site, const Operand& x, DType from, DType to) {
   if (SizeOf(from) != SizeOf(to)) {
-    return site.Error(
-        fmt::format("a single {} cannot become a {}: their sizes differ", Name(from), Name(to)));
+    return site.Error(fmt::format("one element of {} cannot become {}: their sizes differ",
+                                  Name(from), Name(to)));
   }
   const std::optional<NodeId> node = AsNode(site, x, from);
   if (!node) return Poison{};
@@ -116,8 +116,10 @@ Value BitcastTensor(const Site& site, const Tensor& x, DType to) {
   const std::vector<NodeId> results = Repacker(compute, from, to).Repack(numbers);
   NodeId result = results[0];
   for (int i = 1; i < pieces; ++i) {
-    const NodeId reached = compute.Position(DType::kBool, compute.space().vars().back() - i);
-    result = compute.Call(ScalarOp::kWhere, {reached, results[i], result});
+    const NodeId piece = compute.Position(DType::kI32, compute.space().vars().back());
+    const NodeId is_wanted =
+        compute.Call(ScalarOp::kEqual, {piece, compute.Number(DType::kI32, i)});
+    result = compute.Call(ScalarOp::kWhere, {is_wanted, results[i], result});
   }
   return site.Map(compute, result);
 }

@@ -115,6 +115,7 @@ const BuiltinTable& Table() {
     AddFourier(table);
     AddScans(table);
     AddSorts(table);
+    AddCompileTime(table);
     AddContractions(table);
     AddCreation(table);
     AddJoining(table);

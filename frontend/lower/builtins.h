@@ -38,6 +38,7 @@ void AddCombiners(BuiltinTable& table);
 void AddFourier(BuiltinTable& table);
 void AddScans(BuiltinTable& table);
 void AddSorts(BuiltinTable& table);
+void AddCompileTime(BuiltinTable& table);
 void AddContractions(BuiltinTable& table);
 void AddCreation(BuiltinTable& table);
 void AddJoining(BuiltinTable& table);

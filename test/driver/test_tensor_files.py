@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16
+from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 from safetensors.numpy import load_file, save_file
 
 from command import Refused, tdsl
@@ -21,6 +21,7 @@ TYPES = INTEGERS | {
     "bf16": bfloat16,
     "f32": "float32",
     "f64": float,
+    "c64": "complex64",
 }
 
 
@@ -107,9 +108,38 @@ def test_nothing_else_converts(stored, declared):
     assert_refused(message, "x.safetensors", declared=f"{declared}[2, 3, 4]")
 
 
-def test_wrong_shape_gives_both():
-    save_file({"x": X.reshape(6, 4)}, "x.safetensors")
-    assert_refused(r"'x' is declared f32\[2, 3, 4\].* holds f32\[6, 4\]", "x.safetensors")
+@pytest.mark.parametrize(("name", "dtype"), [("f8e4m3", float8_e4m3fn), ("f8e5m2", float8_e5m2)])
+def test_float8(name, dtype):
+    x = (X / 7).astype(dtype)
+    save_file({"x": x}, "x.safetensors")
+    np.save("x.npy", x)
+    assert_refused(f"no {name}", "x=x.npy", declared=f"{name}[2, 3, 4]", output="out.npy")
+    copy("x=x.npy", declared=f"{name}[2, 3, 4]")
+    assert Path("out.safetensors").read_bytes().endswith(x.tobytes())
+    copy("x.safetensors", declared="f16[2, 3, 4]")
+    assert_copied(x.astype(np.float16))
+
+
+@pytest.mark.parametrize("stored", ["<c16", ">c16", ">c8"])
+def test_c128_goes_through_npy_alone(stored):
+    x = X - 1j * X[::-1]
+    np.save("x.npy", x.astype(stored))
+    assert_refused("no c128: use .npy", "x=x.npy", declared="c128[2, 3, 4]")
+    copy("x=x.npy", declared="c128[2, 3, 4]", output="out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), x.astype(complex), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(6, 4), (2, 12), (24,)])
+def test_stored_dimensions_may_be_declared_as_factors(shape):
+    np.save("x.npy", np.asfortranarray(X.reshape(shape)))
+    copy("x=x.npy")
+    assert_copied(X)
+
+
+@pytest.mark.parametrize("shape", ["4, 6", "3, 2, 4", "2, 3, 2, 2", "2, 3, 4, 1"])
+def test_wrong_shape_gives_both(shape):
+    save_file({"x": X.reshape([*map(int, shape.split(","))])}, "x.safetensors")
+    assert_refused(rf"'x' is declared f32\[2, 3, 4\].* holds f32\[{shape}\]", "x.safetensors")
 
 
 def test_missing_input_is_named():

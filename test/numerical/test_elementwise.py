@@ -4,15 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16, finfo
 
-from command import run
+from cases import FLOATS, INTEGERS, TYPES, check
 
-FLOATS = {"f16": np.float16, "bf16": bfloat16, "f32": np.float32, "f64": np.float64}
-INTEGERS = {
-    f"{k[0]}{n}": np.dtype(f"{k}{n}").type for k in ("int", "uint") for n in (8, 16, 32, 64)
-}
-TYPES = {"bool": np.bool_} | INTEGERS | FLOATS
+REAL_TYPES = ["bool", *INTEGERS, *FLOATS]
 
 COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
 ON_NUMBERS = ["negative", "abs", "sign", "add", "subtract", "multiply", "floor_divide", "remainder"]
@@ -54,36 +49,15 @@ def awkward(name):
             -np.inf,
             np.nan,
         ]
-        return np.array(values).astype(FLOATS[name])
+        rounded = np.array(values).astype(FLOATS[name])
+        rounded[np.isnan(rounded)] = np.nan  # A GPU does not keep the sign of a NaN.
+        return rounded
     limits = np.iinfo(INTEGERS[name])
     values = {limits.min, limits.max, limits.max - 1, *[0, 1, 2, 7, 9, 100, -1, -4, -9]}
     return np.array(sorted(v for v in values if v >= limits.min), INTEGERS[name])
 
 
-def check(tmp_path, device, name, inputs, cases, ulps=0):
-    """`cases` maps expressions over `inputs` to their right values."""
-    (size,) = {value.size for value in inputs.values()}
-    type_names = {np.dtype(dtype): written for written, dtype in TYPES.items()}
-    parameters = ", ".join(f"{key}: {name}[{size}]" for key in inputs)
-    results = ", ".join(
-        f"r{i}: {type_names[v.dtype]}[{size}]" for i, v in enumerate(cases.values())
-    )
-    text = f"export fn main({parameters}) -> ({results}) {{ return ({', '.join(cases)}); }}"
-    got = run(tmp_path, text, inputs, device=device).results
-    for i, (expression, want) in enumerate(cases.items()):
-        if type_names[want.dtype] in FLOATS:
-            np.testing.assert_allclose(
-                got[f"r{i}"].astype(np.float64),
-                want.astype(np.float64),
-                rtol=ulps * float(finfo(want.dtype).eps),
-                atol=ulps * float(finfo(want.dtype).smallest_subnormal),
-                err_msg=expression,
-            )
-        else:
-            np.testing.assert_array_equal(got[f"r{i}"], want, expression)
-
-
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("name", REAL_TYPES)
 def test_functions(tmp_path, device, name):
     a, b = (grid.ravel() for grid in np.meshgrid(awkward(name), awkward(name)))
     functions = ON_ANYTHING + (ON_FLOATS if name in FLOATS else ON_BITS)
@@ -103,10 +77,12 @@ def test_functions(tmp_path, device, name):
         cases["bitwise_left_shift(a, b)"] = np.where((b >= 0) & (b < bits), a << b, 0)
         cases["bitwise_right_shift(a, b)"] = a >> np.where((b >= 0) & (b < bits), b, bits)
         cases["pow(a, b % 8)"] = a ** (b % 8)
-    check(tmp_path, device, name, {"a": a, "b": b}, cases, ulps=2)
+    check(tmp_path, {"a": a, "b": b}, cases, device, ulps=0 if name.startswith("f8") else 2)
 
 
 def converted(values, dtype):
+    if dtype.itemsize == 1 and dtype in FLOATS.values():
+        values = values.astype(np.float64)
     if values.dtype.kind in "biu" or dtype not in INTEGERS.values():
         return values.astype(dtype)
     limits = np.iinfo(dtype)
@@ -114,8 +90,8 @@ def converted(values, dtype):
     return np.array([0 if math.isnan(v) else int(v) for v in clipped], dtype)
 
 
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("name", REAL_TYPES)
 def test_casts(tmp_path, device, name):
     a = np.tile(awkward(name), 3)
     cases = {f"{to}(a)": converted(a, dtype) for to, dtype in TYPES.items()}
-    check(tmp_path, device, name, {"a": a}, cases)
+    check(tmp_path, {"a": a}, cases, device)
