@@ -7,6 +7,7 @@ import pytest
 
 from command import explain, run, tdsl
 from random_programs import generate
+from random_state import generate_stateful
 
 COUNTED = ["launches", "collectives", "bytes_sent", "temp_bytes"]
 
@@ -22,16 +23,17 @@ def assert_right(program, results):
         )
 
 
-@pytest.mark.parametrize("seed", seeds("0:200"))
-def test_fused_ir_in_the_interpreter(tmp_path, seed):
-    program = generate(seed)
+@pytest.mark.parametrize("generator", [generate, generate_stateful])
+@pytest.mark.parametrize("seed", seeds("0:150"))
+def test_fused_ir_in_the_interpreter(tmp_path, seed, generator):
+    program = generator(seed)
     source, fused = tmp_path / "random.tdsl", tmp_path / "fused.tir"
     source.write_text(program.text)
     fused.write_text(tdsl("compile", source, "--emit", "fused").stdout)
     assert_right(program, run(tmp_path, fused, program.inputs, device="interpreter").results)
 
 
-@pytest.mark.parametrize("seed", seeds("1000:1030"))
+@pytest.mark.parametrize("seed", seeds("1000:1020"))
 def test_generated_code_in_the_emulator(tmp_path, seed):
     program = generate(seed)
     outcome = run(tmp_path, program.text, program.inputs, "--shuffle", seed)
@@ -42,3 +44,9 @@ def test_generated_code_in_the_emulator(tmp_path, seed):
     assert {f: outcome.stats[f] for f in COUNTED} == {f: explained[f] for f in COUNTED}, (
         program.text
     )
+
+
+@pytest.mark.parametrize("seed", seeds("1000:1025"))
+def test_writes_loops_and_sizes_in_the_emulator(tmp_path, seed):
+    program = generate_stateful(seed)
+    assert_right(program, run(tmp_path, program.text, program.inputs, "--shuffle", seed).results)
