@@ -41,9 +41,13 @@ std::optional<bool> AreEqual(const Value& a, const Value& b) {
   if (a.Is<ir::DType>() && b.Is<ir::DType>()) return *a.As<ir::DType>() == *b.As<ir::DType>();
   if (a.Is<std::string>() && b.Is<std::string>())
     return *a.As<std::string>() == *b.As<std::string>();
-  // So that one parameter can take a word or sizes.
-  const auto is_sizes = [](const Value& value) { return value.Is<Integer>() || IsSequence(value); };
-  if ((a.Is<std::string>() && is_sizes(b)) || (b.Is<std::string>() && is_sizes(a))) return false;
+  // So that one parameter can take a word or numbers.
+  const auto is_numeric = [](const Value& value) {
+    return value.Is<Integer>() || value.Is<Real>() || IsSequence(value);
+  };
+  if ((a.Is<std::string>() && is_numeric(b)) || (b.Is<std::string>() && is_numeric(a))) {
+    return false;
+  }
   return std::nullopt;
 }
 

@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kUnsupportedModules[] = {"linalg", "optim"};
+constexpr std::string_view kUnsupportedModules[] = {"optim"};
 
 std::optional<std::string_view> LibraryText(std::string_view name) {
   for (const auto& [file, text] : stdlib::Files()) {
