@@ -20,6 +20,7 @@ class Workload:
     flags: tuple[str, ...] = ()
     matmul_flops: Callable[..., int] = lambda *_: 0  # Of the constants.
     whole_model: bool = False
+    waits: bool = False  # The host steers it by its data, so it cannot be one graph.
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,16 @@ def _attention_flops(b: int, s: int, h: int, hd: int) -> int:
 
 def _layer_flops(b: int, s: int, d: int, h: int, hd: int, f: int) -> int:
     return _matmul_flops(b * s, d, 4 * h * hd + 3 * f) + _attention_flops(b, s, h, hd)
+
+
+def _cnn_flops(b: int, side: int, c: int) -> int:
+    first = _matmul_flops(b * side**2, 9 * 3, c)
+    return first + _matmul_flops(b * (side // 2) ** 2, 9 * c, 2 * c)
+
+
+def capacity(tokens: int, experts: int) -> int:
+    """The slots of an expert, when each token chooses two."""
+    return -(-5 * tokens // (2 * experts))
 
 
 def _sizes(
@@ -125,6 +136,44 @@ WORKLOADS = [
         file="examples/transformer_layer.tdsl",
         flags=_ONE_GPU,
         matmul_flops=_layer_flops,
+    ),
+    Workload(
+        "heat",
+        "H W",
+        _sizes((6, 8), (1024, 1024), (8192, 8192), (5003, 3001)),
+        file="examples/heat.tdsl",
+        flags=("--mesh", "rows=1,columns=1"),
+    ),
+    Workload(
+        "poisson",
+        "H W",
+        _sizes((6, 8), (1024, 1024), (8192, 8192), (5003, 3001)),
+        file="examples/poisson.tdsl",
+        flags=("--mesh", "rows=1"),
+    ),
+    Workload(
+        "conjugate_gradients",
+        "H W",
+        _sizes((6, 8), (1024, 1024), (4096, 4096), (3001, 2003)),
+        file="examples/conjugate_gradients.tdsl",
+        waits=True,
+        flags=("--mesh", "rows=1"),
+    ),
+    Workload(
+        "cnn",
+        "B SIDE C",
+        _sizes((2, 8, 4), (160, 64, 16), (256, 64, 64), (97, 90, 50)),
+        file="examples/cnn.tdsl",
+        flags=("--mesh", "data=1,space=1"),
+        matmul_flops=_cnn_flops,
+    ),
+    Workload(
+        "mixture_of_experts",
+        "TOKENS D F E",
+        _sizes((8, 16, 24, 4), (512, 1024, 2048, 8), (8192, 2048, 4096, 8), (3001, 1000, 2900, 7)),
+        file="examples/mixture_of_experts.tdsl",
+        flags=("--mesh", "expert=1"),
+        matmul_flops=lambda tokens, d, f, e: 2 * _matmul_flops(e * capacity(tokens, e), d, f),
     ),
     Workload(
         "model",

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bench.workloads import capacity
+
 
 def _rms_norm(x: Array, gain: Array) -> Array:
     wide = x.astype(jnp.float32)
@@ -72,3 +74,43 @@ def model(x: Array, *weights: Array) -> Array:
     for _ in range(16):
         x = transformer_layer(x, *weights)
     return x
+
+
+def _laplace(u: Array) -> Array:
+    rimmed = jnp.pad(u, 1)
+    return rimmed[:-2, 1:-1] + rimmed[2:, 1:-1] + rimmed[1:-1, :-2] + rimmed[1:-1, 2:] - 4 * u
+
+
+def heat(u: Array) -> Array:
+    return jax.lax.fori_loop(0, 100, lambda _, u: u + 0.2 * _laplace(u), u)
+
+
+def poisson(f: Array) -> Array:
+    h, w = f.shape
+    squares = jnp.fft.fftfreq(h, 1 / h)[:, None] ** 2 + jnp.fft.rfftfreq(w, 1 / w) ** 2
+    gain = jnp.where(squares == 0, 0, -1 / ((2 * jnp.pi) ** 2 * squares))
+    return jnp.fft.irfft2(jnp.fft.rfft2(f) * gain, (h, w))
+
+
+def conjugate_gradients(b: Array) -> Array:
+    return jax.scipy.sparse.linalg.cg(lambda u: u - 10 * _laplace(u), b, tol=1e-6, maxiter=1000)[0]
+
+
+def cnn(x: Array, w1: Array, b1: Array, w2: Array, b2: Array, head: Array) -> Array:
+    window = (1, 1, 2, 2)
+    for weight, bias in ((w1, b1), (w2, b2)):
+        x = jax.nn.relu(jax.lax.conv(x, weight, (1, 1), "SAME") + bias[:, None, None])
+        x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, window, "VALID")
+    return x.mean(axis=(2, 3)) @ head
+
+
+def mixture_of_experts(x: Array, router: Array, up: Array, down: Array) -> Array:
+    tokens, experts = len(x), len(up)
+    scores, chosen = jax.lax.top_k(jnp.matmul(x, router, preferred_element_type=jnp.float32), 2)
+    wants = jax.nn.one_hot(chosen, experts, dtype=jnp.int32).sum(axis=1)
+    place = jnp.take_along_axis(wants.cumsum(axis=0) - wants, chosen, axis=1)
+    holder = jnp.full((experts, capacity(tokens, experts)), tokens)
+    holder = holder.at[chosen, place].set(jnp.arange(tokens)[:, None], mode="drop")
+    served = jax.nn.silu(x.at[holder].get(mode="fill", fill_value=0) @ up) @ down
+    picked = served.at[chosen, place].get(mode="fill", fill_value=0)
+    return (jax.nn.softmax(scores)[..., None] * picked).sum(axis=1).astype(x.dtype)

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from bench.workloads import capacity
+
 # The fastest on Hopper comes first.
 _ATTENTION_KERNELS = [
     SDPBackend.CUDNN_ATTENTION,
@@ -77,3 +79,65 @@ def model(x: Tensor, *weights: Tensor) -> Tensor:
     for _ in range(16):
         x = transformer_layer(x, *weights)
     return x
+
+
+def _laplace(u: Tensor) -> Tensor:
+    rimmed = F.pad(u, (1, 1, 1, 1))
+    return rimmed[:-2, 1:-1] + rimmed[2:, 1:-1] + rimmed[1:-1, :-2] + rimmed[1:-1, 2:] - 4 * u
+
+
+def heat(u: Tensor) -> Tensor:
+    for _ in range(100):
+        u = u + 0.2 * _laplace(u)
+    return u
+
+
+def poisson(f: Tensor) -> Tensor:
+    h, w = f.shape
+    down = torch.fft.fftfreq(h, 1 / h, dtype=f.dtype, device=f.device)
+    across = torch.fft.rfftfreq(w, 1 / w, dtype=f.dtype, device=f.device)
+    squares = down[:, None] ** 2 + across**2
+    gain = torch.where(squares == 0, 0, -1 / ((2 * torch.pi) ** 2 * squares))
+    return torch.fft.irfft2(torch.fft.rfft2(f) * gain, (h, w))
+
+
+def _descend(x: Tensor, residual: Tensor, direction: Tensor, error: Tensor) -> tuple[Tensor, ...]:
+    image = direction - 10 * _laplace(direction)
+    stride = error / (direction * image).sum()
+    x, residual = x + stride * direction, residual - stride * image
+    next_error = (residual * residual).sum()
+    return x, residual, residual + next_error / error * direction, next_error
+
+
+def conjugate_gradients(b: Tensor) -> Tensor:
+    """torch.compile leaves this loop to Python, and compiles the step."""
+    x, residual, direction, error = torch.zeros_like(b), b, b.clone(), (b * b).sum()
+    goal = 1e-12 * error
+    for _ in range(1000):
+        if error <= goal:
+            break
+        x, residual, direction, error = _descend(x, residual, direction, error)
+    return x
+
+
+def cnn(x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, head: Tensor) -> Tensor:
+    x = x.contiguous(memory_format=torch.channels_last)
+    for weight, bias in ((w1, b1), (w2, b2)):
+        x = F.max_pool2d(F.relu(F.conv2d(x, weight, bias, padding=1)), 2)
+    return x.mean(dim=(2, 3)) @ head
+
+
+def mixture_of_experts(x: Tensor, router: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    tokens, experts = len(x), len(up)
+    slots = capacity(tokens, experts)
+    scores, chosen = (x.float() @ router.float()).topk(2)
+    wants = F.one_hot(chosen, experts).sum(dim=1)
+    place = (wants.cumsum(dim=0) - wants).gather(1, chosen)
+    fits = place < slots
+    # Tokens that do not fit go to one more slot, which is dropped.
+    slot = torch.where(fits, chosen * slots + place, experts * slots)
+    holder = chosen.new_zeros(experts * slots + 1)
+    holder[slot] = torch.arange(tokens, device=x.device)[:, None]
+    served = F.silu(x[holder[:-1]].unflatten(0, (experts, slots)) @ up) @ down
+    picked = served.flatten(0, 1)[slot * fits]
+    return ((scores.softmax(dim=-1) * fits)[..., None] * picked).sum(dim=1).to(x.dtype)

@@ -74,10 +74,13 @@ def load(name: str, setting: Setting) -> Binder:
 
     torch.compiler.reset()
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(folder), TRITON_CACHE_DIR=str(folder / "triton"))
-    compile_as = partial(torch.compile, function, fullgraph=True, dynamic=False)
+    waits = setting.case.workload.waits
+    compile_as = partial(torch.compile, function, fullgraph=not waits, dynamic=False)
     if name == "compile":
         compiled = compile_as()
         return lambda inputs: partial(compiled, *inputs)
     # The mode's own graphs would copy the inputs at each call. A graph for each set does not.
     tuned = compile_as(mode="max-autotune-no-cudagraphs")
+    if waits:
+        return lambda inputs: partial(tuned, *inputs)
     return lambda inputs: setting.machine.capture(partial(tuned, *inputs))

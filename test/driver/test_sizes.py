@@ -105,3 +105,15 @@ def test_the_header_gives_shapes_in_terms_of_sizes(tmp_path, program):
         "int64_t S, const float* model_table, const int* ids, const int* pos, float* cache, float* y,"
         in header
     )
+
+
+@each_device
+def test_a_loop_that_runs_off_its_tensor_ends_with_the_error(tmp_path, device):
+    program = """mesh x = 3;
+        export fn f(values: f32[7@x]) -> i32 {
+          var i = i32(0);
+          while values[i] < 1 { i += 1; }
+          return i;
+        }"""
+    with pytest.raises(Refused, match=r"case.tdsl:4:\d+: error: index 7 is out of range"):
+        run(tmp_path, program, {"values": np.zeros(7, np.float32)}, device=device)
