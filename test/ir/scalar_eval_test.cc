@@ -179,7 +179,7 @@ TEST(Evaluate, HasEveryOpOnEveryTypeOfItsDomain) {
 #define TDSL_ENUMERATOR(enumerator, ...) enumerator,
   for (ScalarOp op : {TDSL_SCALAR_OPS(TDSL_ENUMERATOR)}) {
 #undef TDSL_ENUMERATOR
-    for (DType type : {kBool, kI8, kU64, kBF16, kF64}) {
+    for (DType type : {kBool, kI8, kU64, kF8E4M3, kBF16, kF64, kC64}) {
       if (!Contains(Info(op).domain, type) || Info(op).gives == Gives::kOther) continue;
       const DType result = ResultType(op, type);
       const std::vector<Scalar> ones(Info(op).arity, Identity(Reducer::kProd, 0, type));

@@ -120,9 +120,9 @@ MOVEMENT = [
     repeat(m, 2, 0); repeat(w, [2, 0, 1]); take(m, grid, 1); take(m, ids); tril(m, -1); triu(x, pos)
     take_along_axis(m, reshape(ids, [2, 3])[:1], 1); diagonal(m, 1); diagonal(x, -1, 1, 2)
     moveaxis(x, [0, 1], [2, 0]); swapaxes(x, 0, -1); diff(m, 2, 0); meshgrid(v, w)[0]
-    broadcast_arrays(v[:, None], w)[1]; asarray([[w[0], 2], [3, w[1]]])""".replace(
-        "\n", ";"
-    ).split(";"),
+    broadcast_arrays(v[:, None], w)[1]; asarray([[w[0], 2], [3, w[1]]])""".replace("\n", ";").split(
+        ";"
+    ),
     ("let r = pad(v, [-1, 2], interior = 1)", "concat([stack([0 * v, v], 1).ravel()[2:], [0, 0]])"),
     ('let r = pad(m, [2, -1], "edge", axis = 0)', "concat([m[:1], m[:1], m[:-1]])"),
     ("let r = f64([1, 2.5, -3]) * w", "[1, 2.5, -3] * w"),

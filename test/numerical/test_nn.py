@@ -8,6 +8,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from cases import MESHES, check
+from command import Refused
 from philox import KEY, stream
 
 pytestmark = pytest.mark.parametrize(
@@ -90,6 +91,12 @@ def test_layers_and_losses(tmp_path, device, mesh):
         ),
     }
     check_nn(tmp_path, inputs, cases, device, mesh)
+
+
+def test_a_target_outside_the_classes_is_an_error(tmp_path, device, mesh):
+    inputs = normal(x=(2, 6)) | {"ids": np.int32([5, 6])}
+    with pytest.raises(Refused, match="index 6 is out of range"):
+        check_nn(tmp_path, inputs, {"nn.cross_entropy(x, ids)": np.float64(0)}, device, mesh)
 
 
 def test_attention(tmp_path, device, mesh):
