@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -50,8 +51,10 @@ class Choice {
       variable_->value = MergeVariable(i);
     }
     if (results_.empty() && arms_[0].block.ops.empty() && arms_[1].block.ops.empty()) return;
+    const ir::ValueId condition = Materialize(site_, condition_.value, {ir::DType::kBool}).id;
+    if (IsTrivial(arms_[0].block) && IsTrivial(arms_[1].block)) return SelectInstead(condition);
     ir::Op branch{.kind = ir::Branch{},
-                  .operands = {Materialize(site_, condition_.value, {ir::DType::kBool}).id},
+                  .operands = {condition},
                   .results = std::move(results_),
                   .origin = {site_.location},
                   .regions = {std::move(arms_[0].block), std::move(arms_[1].block)}};
@@ -67,6 +70,31 @@ class Choice {
   };
 
   ir::Function& function() const { return frame_.emitter.function; }
+
+  // Whether it only does arithmetic on scalars, which cannot fail.
+  bool IsTrivial(const ir::Block& block) const {
+    auto is_scalar = [&](ir::ValueId value) { return function().type(value).rank() == 0; };
+    return std::ranges::all_of(block.results, is_scalar) &&
+           std::ranges::all_of(block.ops, [](const ir::Op& op) {
+             return AsCompute(op) != nullptr && AsCompute(op)->space.size() == 0;
+           });
+  }
+
+  // Doing both sides costs less than a wait for the condition.
+  void SelectInstead(ir::ValueId condition) {
+    std::vector<ir::Op>& ops = function().body.ops;
+    for (Arm& arm : arms_) std::ranges::move(arm.block.ops, std::back_inserter(ops));
+    for (size_t i = 0; i < results_.size(); ++i) {
+      ir::ComputeBuilder compute = site_.NewCompute();
+      const ir::NodeId chosen =
+          compute.Call(ir::ScalarOp::kWhere,
+                       {compute.Load(condition, {}), compute.Load(arms_[0].block.results[i], {}),
+                        compute.Load(arms_[1].block.results[i], {})});
+      ir::Op& select = ops.emplace_back(compute.Build({&chosen, 1}));
+      select.results = {results_[i]};
+      select.origin = {site_.location};
+    }
+  }
 
   Value MergeVariable(size_t i) {
     const std::array values = {arms_[0].values[i], arms_[1].values[i]};

@@ -26,6 +26,7 @@ class EntryPoint {
         frame_(emitter_, *entry.unit) {}
 
   void Lower() {
+    const int64_t failures = session_.failures;
     for (const syntax::Identifier& generic : source_.generics) {
       frame_.Bind(generic, session_.Error(source_.generics.front().location,
                                           "an entry point cannot be generic"));
@@ -37,7 +38,9 @@ class EntryPoint {
     std::ranges::move(updates_, std::back_inserter(function().outputs));
     const Value results =
         RunFunction(frame_, frame_.At(source_.name.location), source_, /*pins_result=*/false);
-    if (results.Is<Poison>() || session_.diagnostics.count() > 0) return;
+    if (results.Is<Poison>() || session_.failures > failures) return;
+    // After an error elsewhere, such as in its declaration, only its sizes are still checked.
+    if (session_.diagnostics.count() > 0) return ListSizes(session_, function());
     const std::vector<Value>& parts = Parts(results)->items();
     if (!source_.result && !parts[0].Is<None>()) {
       session_.Error(
@@ -78,6 +81,7 @@ class EntryPoint {
 
   Value DeclareInput(const syntax::Field& parameter) {
     const syntax::Identifier& name = parameter.name;
+    if (frame_.FindLocal(name.text) != nullptr) return Poison{};  // It is declared twice.
     if (!parameter.type) {
       return session_.Error(
           name.location, fmt::format("'{}' needs a type, since '{}' is an entry point", name.text,
@@ -121,6 +125,11 @@ class EntryPoint {
                      "an entry point's results need names, as in '-> (y: f32[N], count: i32)'");
       return;
     }
+    absl::flat_hash_set<std::string_view> names;
+    auto is_new = [&](const syntax::Field& member) {
+      return names.insert(member.name.text).second;
+    };
+    if (tuple != nullptr && !std::ranges::all_of(tuple->members, is_new)) return;  // Reported too.
     const std::string path = tuple == nullptr             ? "result"
                              : tuple->members.size() == 1 ? type->key
                                                           : "";

@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
 #include "fmt/format.h"
 #include "frontend/lower/checkpoint.h"
@@ -12,6 +13,7 @@
 #include "frontend/lower/sizes.h"
 #include "frontend/lower/trees.h"
 #include "ir/regions.h"
+#include "ir/symbols.h"
 
 namespace tdsl::frontend {
 namespace {
@@ -33,6 +35,51 @@ struct Variable {
   std::vector<Slot> slots;
 };
 
+// The values of a loop that unrolling would work out at compile time: they owe nothing to a tensor.
+struct Knowledge {
+  void Learn(const ir::Block& block) {
+    for (const ir::Op& op : block.ops) {
+      if (op.As<ir::Branch>() != nullptr) knows_a_branch |= counted.contains(op.operands[0]);
+      if (IsControl(op)) {
+        for (const ir::Block& region : op.regions) Learn(region);
+      }
+      if (!absl::c_all_of(op.operands, [&](ir::ValueId id) { return known.contains(id); }))
+        continue;
+      known.insert(op.results.begin(), op.results.end());
+      bool counts =
+          absl::c_any_of(op.operands, [&](ir::ValueId id) { return counted.contains(id); });
+      ir::ForEachSymbol(function, op, [&](const ir::Var& var) { counts |= var == counter; });
+      if (counts) counted.insert(op.results.begin(), op.results.end());
+    }
+  }
+
+  const ir::Function& function;
+  std::optional<ir::Var> counter;
+  absl::flat_hash_set<ir::ValueId> known;
+  absl::flat_hash_set<ir::ValueId> counted;  // Those that depend on the counter.
+  bool knows_a_branch = false;
+};
+
+// `from_data` tells which of the carried values start as tensors.
+Rolled Judge(const ir::Function& function, const ir::Op& loop, std::vector<bool> from_data) {
+  const ir::Block& region = loop.regions[0];
+  bool knows_a_branch = false;
+  for (bool grew = true; std::exchange(grew, false);) {
+    Knowledge knowledge{function, loop.As<ir::Loop>()->counter};
+    for (size_t i = 0; i < from_data.size(); ++i) {
+      if (!from_data[i]) knowledge.known.insert(region.arguments[i]);
+    }
+    knowledge.Learn(region);
+    knows_a_branch = knowledge.knows_a_branch;
+    for (size_t i = 0; i < from_data.size(); ++i) {
+      if (!from_data[i] && !knowledge.known.contains(region.results[i])) grew = from_data[i] = true;
+    }
+  }
+  const size_t known = absl::c_count(from_data, false);
+  if (known > 0 && known == from_data.size()) return Rolled::kAllKnown;
+  return known > 0 || knows_a_branch ? Rolled::kSomeKnown : Rolled::kDone;
+}
+
 // The body is lowered with a guess at which slots change, and to what type, and again with a better
 // guess until one holds. Each slot changes its kind at most twice.
 class Roller {
@@ -47,12 +94,14 @@ class Roller {
   Rolled Run() {
     std::vector<Value>& memory = frame_.session().loops[plan_.syntax].carried;
     Reset();
-    if (Recall(memory) && Pass() == Outcome::kStable) return Finish();
-    Reset();
-    Outcome outcome = Outcome::kAgain;
-    while (outcome == Outcome::kAgain) {
-      start_.Restore();
-      outcome = Pass();
+    if (Recall(memory) && Pass() == Outcome::kStable && !CarriesInVain()) return Finish();
+    Outcome outcome = Settle();
+    // A float that meets no type is f32, unless the body needs f64. Errors are those with f32.
+    if (outcome != Outcome::kStable && chose_float_) {
+      default_float_ = ir::DType::kF64;
+      outcome = Settle();
+      default_float_ = ir::DType::kF32;
+      if (outcome != Outcome::kStable) outcome = Settle();
     }
     if (outcome == Outcome::kStable) {
       memory = Summary();
@@ -92,6 +141,16 @@ class Roller {
     if (!plan_.trips) Carry(variables_[0].slots[0], {ir::DType::kBool});
   }
 
+  Outcome Settle() {
+    Reset();
+    Outcome outcome = Outcome::kAgain;
+    while (outcome == Outcome::kAgain) {
+      start_.Restore();
+      outcome = Pass();
+    }
+    return outcome;
+  }
+
   // For each slot: its step, the element type of a carried scalar, or None if it is fixed.
   std::vector<Value> Summary() {
     std::vector<Value> summary;
@@ -113,11 +172,23 @@ class Roller {
       if (found.Is<Integer>() && IsIndex(slot.initial)) {
         slot.kind = Slot::Kind::kStepped;
         slot.step = static_cast<int64_t>(found.As<Integer>()->value);
-      } else if (dtype != nullptr && CanAdapt(slot.initial, *dtype)) {
+      } else if (dtype != nullptr &&
+                 (CanAdapt(slot.initial, *dtype) ||
+                  (slot.initial.Is<Constant>() && DTypeOf(slot.initial) == *dtype))) {
         Carry(slot, {*dtype});
       }
     });
     return true;
+  }
+
+  // Whether a number was taken to change, and does not.
+  bool CarriesInVain() {
+    bool found = false;
+    ForEachSlot([&](Variable&, Slot& slot) {
+      found |= slot.kind == Slot::Kind::kCarried && !slot.initial.Is<Tensor>() &&
+               (Identical(slot.leaving, slot.entering) || Identical(slot.leaving, slot.initial));
+    });
+    return found;
   }
 
   bool IsIndex(const Value& value) const {
@@ -245,6 +316,10 @@ class Roller {
     if (!type || leaving.Is<Element>() || slot.initial.Is<Element>()) {
       return Refuse(variable, slot.initial, leaving);
     }
+    if (IsWeak(slot.initial) && IsWeak(leaving) && IsFloat(type->dtype)) {
+      type->dtype = default_float_;
+      chose_float_ = true;
+    }
     Carry(slot, *type);
     return Outcome::kAgain;
   }
@@ -263,26 +338,6 @@ class Roller {
     return outcome;
   }
 
-  // How many carried values owe nothing to any tensor. Those of `from_data` start as tensors.
-  size_t CountKnown(std::vector<bool> from_data) const {
-    for (bool grew = true; std::exchange(grew, false);) {
-      absl::flat_hash_set<ir::ValueId> known;
-      for (size_t i = 0; i < from_data.size(); ++i) {
-        if (!from_data[i]) known.insert(region_.arguments[i]);
-      }
-      auto is_known = [&](ir::ValueId value) { return known.contains(value); };
-      for (const ir::Op& op : region_.ops) {
-        if (std::ranges::all_of(op.operands, is_known)) {
-          known.insert(op.results.begin(), op.results.end());
-        }
-      }
-      for (size_t i = 0; i < from_data.size(); ++i) {
-        if (!from_data[i] && !is_known(region_.results[i])) grew = from_data[i] = true;
-      }
-    }
-    return std::count(from_data.begin(), from_data.end(), false);
-  }
-
   Rolled Finish() {
     ir::Op loop{.kind = ir::Loop{counter_, plan_.trips.value_or(0)}, .origin = {plan_.location}};
     std::vector<bool> from_data;
@@ -294,15 +349,13 @@ class Roller {
       loop.results.push_back(function().AddValue({slot.type, variable.binding->ValueName()}));
       return site_.Wrap(loop.results.back());
     });
-    const size_t known = CountKnown(from_data);
     loop.regions.push_back(std::move(region_));
     ir::UpdateCaptures(loop);
+    const Rolled rolled = Judge(function(), loop, std::move(from_data));
     if (!loop.results.empty() || !loop.regions[0].ops.empty()) {
       function().body.ops.push_back(std::move(loop));
     }
-    if (start_.failed()) return Rolled::kFailed;
-    if (known == 0) return Rolled::kDone;
-    return known == from_data.size() ? Rolled::kAllKnown : Rolled::kKnownVariables;
+    return start_.failed() ? Rolled::kFailed : rolled;
   }
 
   Frame& frame_;
@@ -314,6 +367,8 @@ class Roller {
   std::optional<ir::Var> counter_;
   ir::Block region_;
   bool fixed_unchanged_ = false;
+  ir::DType default_float_ = ir::DType::kF32;
+  bool chose_float_ = false;
 };
 
 }  // namespace

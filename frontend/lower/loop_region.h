@@ -23,10 +23,10 @@ struct LoopPlan {
 
 enum class Rolled : uint8_t {
   kDone,
-  kKnownVariables,  // Done, but unrolling would keep some variable known at compile time.
-  kAllKnown,        // Likewise for every variable that changes.
-  kTypesChange,     // An error, which may not recur after the first trip.
-  kFailed,          // Any other error.
+  kSomeKnown,    // Done, but unrolling would know some variable or branch at compile time.
+  kAllKnown,     // Done, but unrolling would know every variable that changes.
+  kTypesChange,  // An error, which may not recur after the first trip.
+  kFailed,       // Any other error.
 };
 
 Rolled RollLoop(Frame& frame, const LoopPlan& plan);

@@ -18,7 +18,7 @@ namespace {
 
 constexpr int64_t kFewTrips = 4;     // These are unrolled at once,
 constexpr int64_t kMostCopies = 64;  // unless the enclosing loops make too many copies.
-constexpr int64_t kSomeTrips = 128;  // These are unrolled to keep a variable known.
+constexpr int64_t kSomeTrips = 128;  // These are unrolled to keep something known.
 constexpr int kMostFailures = 2;     // After these attempts in a row, a loop is unrolled at once.
 
 // The variables that a loop may assign to. An integer among them counts trips as a counter does, so
@@ -107,7 +107,7 @@ class ForLoop {
     }
     session_.trials -= can_unroll ? 1 : 0;
     if (!can_unroll || rolled == Rolled::kDone ||
-        (rolled == Rolled::kKnownVariables && count > kSomeTrips)) {
+        (rolled == Rolled::kSomeKnown && count > kSomeTrips)) {
       failures = 0;
       return true;
     }
@@ -219,14 +219,13 @@ class WhileLoop {
     if (going_.value.Is<Element>())
       site_.Error("a 'while' cannot depend on an index of index notation");
     if (going_.value.Is<Element>() || going_.value.Is<Poison>()) return frame_.GiveUp();
+    const bool starts = KnownBool(going_.value) == true;
     auto run_trip = [&](const ir::Index&) { RunTrip(); };
     const Rolled rolled =
         RollLoop(frame_, {site_.location, &loop_.body, variables_, std::nullopt, "", run_trip});
-    if (rolled >= Rolled::kTypesChange || !always_holds_) return;
-    if (KnownBool(frame_.done.value) == false) {
-      site_.Error("this loop never ends: its condition stays true, and it does not return");
-      return frame_.GiveUp();
-    }
+    if (rolled >= Rolled::kTypesChange || !starts || !always_holds_) return;
+    // Only a `return` can end it.
+    if (KnownBool(frame_.done.value) == false) return Refuse();
     frame_.done.value = Bool(true);
   }
 

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+
 from command import Refused, run, tdsl
 
 rng = np.random.default_rng(0)
@@ -241,6 +242,39 @@ def test_manual(tmp_path, device, devices, rows):
     check(tmp_path, program, dict(x=x, seen=np.ones(rows, np.int32)), expected, device, devices)
 
 
+GRID = """
+mesh a = 2, b = 2;
+dim S <= 16;
+manual(b) fn row_sums(x: f32[..., 3@b]) -> f32[...] { return all_reduce(sum(x, axis = -1), b); }
+manual(a) fn nested(x: f32[S@a, 3]) -> (f32[S@a], f32[S@a, 3]) {
+  return (row_sums(x) + len(x), reduce_scatter(all_gather(x, a), a, op = mean));
+}
+manual(a, b) fn shifted(x: f32[10@(a, b)]) -> f32[10] {
+  return all_gather(permute(x, (a, b), 1), (a, b));
+}
+manual(a) fn products<E>(pairs: [(f32[3], f32[3]); E@a]) -> f32[3] {
+  var total = zeros([3]);
+  for (left, right) in pairs { total += left * right; }
+  return all_reduce(total, a);
+}
+export fn main(x: f32[S, 3], z: f32[10]) -> (both: (f32[S], f32[S, 3]), z2: f32[10], dot: f32[3]) {
+  let pairs = [(z[0:3], z[1:4]), (z[2:5], z[3:6]), (z[4:7], z[5:8])];
+  return (nested(x), shifted(z), products(pairs));
+}
+"""
+
+
+@pytest.mark.parametrize("device", ["interpreter", "emulator"])
+def test_manual_on_a_grid_with_a_run_time_size(tmp_path, device):
+    x, z = normal(5, 3), normal(10)
+    results = run(tmp_path, GRID, dict(x=x, z=z), device=device).results
+    np.testing.assert_allclose(results["both.0"], x.sum(1) + [3, 3, 3, 2, 2], atol=1e-5)
+    np.testing.assert_array_equal(results["both.1"], x)
+    np.testing.assert_array_equal(results["z2"], np.roll(z, 1))
+    dot = sum(z[i : i + 3] * z[i + 1 : i + 4] for i in (0, 2, 4))
+    np.testing.assert_allclose(results["dot"], dot, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
@@ -272,8 +306,8 @@ def test_the_body_of_a_loop_is_lowered_once(tmp_path):
     assert "8e+07" in text or "80000000" in text
 
 
-def test_deeply_nested_loops_compile(tmp_path):
-    body = "t20 += x;"
+@pytest.mark.parametrize("body", ["t20 += x;", "t20 += x; if t20 > 3.0 { return t20; }"])
+def test_deeply_nested_loops_compile(tmp_path, body):
     for level in range(20, 0, -1):
         body = f"var t{level} = 0.0; for i in 0..9 {{ {body} }} t{level - 1} += t{level};"
     program = f"export fn main(x: f32) -> f32 {{ var t0 = 0.0; {body} return t0; }}"
