@@ -27,6 +27,8 @@ class EntryPoint {
 
   void Lower() {
     const int64_t failures = session_.failures;
+    function().name = source_.name.text;
+    function().location = source_.name.location;
     for (const syntax::Identifier& generic : source_.generics) {
       frame_.Bind(generic, session_.Error(source_.generics.front().location,
                                           "an entry point cannot be generic"));
