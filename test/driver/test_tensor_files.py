@@ -142,6 +142,22 @@ def test_wrong_shape_gives_both(shape):
     assert_refused(rf"'x' is declared f32\[2, 3, 4\].* holds f32\[{shape}\]", "x.safetensors")
 
 
+def test_a_spread_array_is_stored_item_by_item():
+    Path("spread.tdsl").write_text("""mesh e = 2; struct E { w: f32[3, 4] }
+    export fn main(inout es: [E; 2@e]) -> f32[2, 3, 4] { return stack(es).w; }""")
+    command = ["run", "spread.tdsl", "--device", "interpreter", "-o", "out.safetensors", "--inputs"]
+    save_file({"es.0.w": X[0]}, "0.safetensors")
+    with pytest.raises(Refused, match=r"'es\.1\.w' is missing"):
+        tdsl(*command, "0.safetensors")
+    save_file({"es.1.w": X[1, :2]}, "1.safetensors")
+    with pytest.raises(Refused, match="must be alike"):
+        tdsl(*command, "0.safetensors", "1.safetensors")
+    save_file({"es.1.w": X[1]}, "1.safetensors")
+    tdsl(*command, "1.safetensors", "0.safetensors")
+    assert_copied(X)
+    np.testing.assert_array_equal(load_file("out.safetensors")["es.1.w"], X[1], strict=True)
+
+
 def test_missing_input_is_named():
     save_file({"y": X}, "x.safetensors")
     assert_refused(r"missing input 'x' \(f32\[2, 3, 4\]\)", "x.safetensors")
