@@ -52,7 +52,7 @@ class EntryPoint {
     }
     for (size_t i = source_.result ? 0 : 1; i < parts.size(); ++i) Return(parts[i], types_[i]);
     function().exported = true;
-    ListSizes(session_, function());
+    ListSizes(session_, source_.name, function());
     Finish(emitter_, source_, source_.name.text);
   }
 

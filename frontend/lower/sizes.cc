@@ -75,16 +75,16 @@ Var NewCounter(Session& session, const std::string& name, const Index& trips) {
   return counter;
 }
 
-void ListSizes(Session& session, ir::Function& entry) {
+void ListSizes(Session& session, const syntax::Identifier& name, ir::Function& entry) {
   if (session.dims.empty()) return;
   for (int id : SymbolsUsed(session.module, entry)) {
     if (!session.dims.contains(id)) continue;
     entry.sizes.push_back(id);
     if (IsDetermined(entry, session.module.SymbolVar(id))) continue;
-    session.Error(entry.location,
+    session.Error(name.location,
                   fmt::format("'{0}' uses the run-time size '{1}', but no argument gives it; one "
                               "needs a dimension of size {1}",
-                              entry.name, session.module.symbols[id].name));
+                              name.text, session.module.symbols[id].name));
   }
 }
 

@@ -17,7 +17,7 @@ ir::Var NewCounter(Session& session, const std::string& name, const ir::Index& t
 
 // Fills in Function::sizes once an entry point is complete, and reports a `dim` that it uses but
 // that its inputs do not determine.
-void ListSizes(Session& session, ir::Function& entry);
+void ListSizes(Session& session, const syntax::Identifier& name, ir::Function& entry);
 
 // For messages: "8", "S + 1".
 std::string SizeText(const Session& session, const ir::Index& size);
