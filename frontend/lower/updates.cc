@@ -13,6 +13,7 @@
 #include "frontend/lower/elementwise.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/operators.h"
+#include "frontend/lower/scalar_forms.h"
 #include "frontend/lower/selection.h"
 #include "frontend/lower/subscripts.h"
 
@@ -125,6 +126,22 @@ Selection Slab(const Tensor& base, const Selection& selection) {
   return slab;
 }
 
+// Turns each single index next to a tensor of indices into one, so that `cache[layer, slots]` is
+// written in place and not through a copy of the layer. On a mesh, merging those dimensions could
+// move the whole tensor.
+Selection WithSinglesAsIds(const Site& site, Selection selection) {
+  if (site.session().module.mesh.Size() > 1) return selection;
+  auto absorb = [&](Choice& choice, const Choice& neighbour) {
+    if (!neighbour.ids || choice.ids || choice.axis) return;
+    ir::ComputeBuilder compute = site.NewCompute();
+    choice = {.ids = site.Wrap(site.builder().Map(compute, NodeOf(compute, choice.begin)))};
+  };
+  std::vector<Choice>& choices = selection.choices;
+  for (size_t d = 1; d < choices.size(); ++d) absorb(choices[d], choices[d - 1]);
+  for (size_t d = choices.size() - 1; d > 0; --d) absorb(choices[d - 1], choices[d]);
+  return selection;
+}
+
 // A Scatter has one axis, so the indexed dimensions are brought together and merged for it.
 Value ScatterInto(const Site& site, const Tensor& base, const Selection& selection,
                   const Value& value, std::optional<Reducer> reducer) {
@@ -169,7 +186,7 @@ Value Write(const Site& site, const Tensor& base, const Selection& selection, co
   const Value written = AsWritten(site, value, base.type.dtype, selection.shape);
   if (written.Is<Poison>()) return written;
   if (selection.ids_rank == 0) return Overwrite(site, base, selection, written);
-  return ScatterInto(site, base, selection, written, reducer);
+  return ScatterInto(site, base, WithSinglesAsIds(site, selection), written, reducer);
 }
 
 // `base[selection] = combine(base[selection], value)`.

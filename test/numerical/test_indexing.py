@@ -139,6 +139,10 @@ WRITES = [
     ("var r = m; r[ids, ids] -= 1", "combined(subtract, m, (ids, ids), 1)"),
     ("var r = x; r[grid, :, grid] *= v", "combined(multiply, x, s_[grid, :, grid], v)"),
     ("var r = x; r[pos, ids] /= 2", "assigned(x, (2, ids), x[2, ids] / 2)"),
+    (
+        "var r = x; r[pos, wild, pos + 1] ?+= 1; r[pos + 1, ids] ?= 0",
+        "combined(add, x, (2, [2, 2, 0], 3), 1)",
+    ),
     ("var r = v; r[wild] ?+= 1", "combined(add, v, [2, 2, 0], 1)"),
     ("var r = m; r[wild, ids] ?= 9", "assigned(m, ([2, 2, 0], [0, 2, 4]), 9)"),
     ("var r = m; r[v > 0] = 0", "assigned(m, v > 0, 0)"),
@@ -163,7 +167,7 @@ def program(size: str, results: str, body: str) -> str:
     return f"mesh d = 3; {size};\nexport fn main({parameters}) -> {results} {{\n{body}\n}}\n"
 
 
-def check(folder, cases, size: int, is_run_time: bool, device: str) -> None:
+def check(folder, cases, size: int, is_run_time: bool, device: str, mesh: int = 3) -> None:
     given = inputs(size)
     names = {**vars(np), **globals(), **given, "S": size, "range": range}
     pairs = [(f"let r = {c.strip()}", c.strip()) if isinstance(c, str) else c for c in cases]
@@ -176,15 +180,17 @@ def check(folder, cases, size: int, is_run_time: bool, device: str) -> None:
     body = "".join(f"  {text}; let r{i} = r;\n" for i, (text, _) in enumerate(pairs))
     body += f"  return ({', '.join(f'r{i}' for i in range(len(pairs)))});"
     text = program("dim S <= 16" if is_run_time else f"const S = {size}", f"({results})", body)
-    outcome = run(folder, text, given, device=device)
+    outcome = run(folder, text, given, "--mesh", f"d={mesh}", device=device)
     for i, value in enumerate(expected):
         np.testing.assert_allclose(outcome.results[f"r{i}"], value, 1e-12, 1e-12, True, pairs[i][0])
 
 
 @pytest.mark.parametrize("group", GROUPS)
-@pytest.mark.parametrize(("size", "is_run_time"), [(7, False), (5, True), (16, True)])
-def test_meaning(tmp_path, group, size, is_run_time):
-    check(tmp_path, GROUPS[group], size, is_run_time, "interpreter")
+@pytest.mark.parametrize(
+    ("size", "is_run_time", "mesh"), [(7, False, 1), (5, True, 1), (16, True, 3)]
+)
+def test_meaning(tmp_path, group, size, is_run_time, mesh):
+    check(tmp_path, GROUPS[group], size, is_run_time, "interpreter", mesh)
 
 
 @pytest.mark.parametrize("group", GROUPS)
