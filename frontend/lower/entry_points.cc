@@ -42,7 +42,7 @@ class EntryPoint {
         RunFunction(frame_, frame_.At(source_.name.location), source_, /*pins_result=*/false);
     if (results.Is<Poison>() || session_.failures > failures) return;
     // After an error elsewhere, such as in its declaration, only its sizes are still checked.
-    if (session_.diagnostics.count() > 0) return ListSizes(session_, function());
+    if (session_.diagnostics.count() > 0) return ListSizes(session_, source_.name, function());
     const std::vector<Value>& parts = Parts(results)->items();
     if (!source_.result && !parts[0].Is<None>()) {
       session_.Error(
