@@ -63,6 +63,17 @@ def program(inputs: Tensors, cases: Tensors, mesh: str, preamble: str) -> str:
     return "\n".join([*lines, f"return ({', '.join(f'r{i}' for i in range(len(cases)))}); }}"])
 
 
+def is_far(got: np.ndarray, want: np.ndarray, ulps: float, scale: float) -> np.ndarray:
+    limits = finfo(want.dtype)
+    got, want = got.astype(complex), want.astype(complex)
+    size = np.abs(np.nan_to_num(want, posinf=0, neginf=0)) + scale
+    slack = ulps * (size * float(limits.eps) + float(limits.smallest_subnormal))
+    return ~(
+        np.isclose(got.real, want.real, 0, slack, equal_nan=True)
+        & np.isclose(got.imag, want.imag, 0, slack, equal_nan=True)
+    )
+
+
 def check(
     folder: Path,
     inputs: Tensors,
@@ -77,19 +88,11 @@ def check(
     wanted = {expression: np.asarray(value) for expression, value in cases.items()}
     text = program(inputs, wanted, mesh, preamble)
     results = run(folder, text, {n: carried(v) for n, v in inputs.items()}, device=device).results
+    failures = []
     for i, (expression, want) in enumerate(wanted.items()):
         got = results[f"r{i}"].reshape(-1).view(want.dtype).reshape(want.shape)
-        if want.dtype.kind in "biu":
-            np.testing.assert_array_equal(got, want, expression)
-            continue
-        limits = finfo(want.dtype)
-        got, want = got.astype(complex), want.astype(complex)
-        size = np.abs(np.nan_to_num(want, posinf=0, neginf=0)) + scale
-        slack = ulps * (size * float(limits.eps) + float(limits.smallest_subnormal))
-        wrong = ~(
-            np.isclose(got.real, want.real, 0, slack, equal_nan=True)
-            & np.isclose(got.imag, want.imag, 0, slack, equal_nan=True)
-        )
-        assert not wrong.any(), (
-            f"{expression} at {np.argwhere(wrong)[0]}: {got[wrong][0]} for {want[wrong][0]}"
-        )
+        wrong = got != want if want.dtype.kind in "biu" else is_far(got, want, ulps, scale)
+        if wrong.any():
+            at = np.argwhere(wrong)[0]
+            failures.append(f"{expression} at {at}: {got[wrong][0]} for {want[wrong][0]}")
+    assert not failures, "\n".join(failures)

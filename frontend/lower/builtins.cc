@@ -84,6 +84,20 @@ Value LogAddExp(const Site& site, Arguments args) {
   return apply(ScalarOp::kAdd, high, apply(ScalarOp::kLog1p, apply(ScalarOp::kExp, gap))).value;
 }
 
+Value CountNonzero(const Site& site, Arguments args) {
+  const Operand nonzero{Cast(site, args[0], ir::DType::kBool), args[0].location};
+  return CallBuiltin("sum", site, {nonzero, args[1], args[2]});
+}
+
+Value Outer(const Site& site, Arguments args) {
+  auto flat = [&](const Operand& x) {
+    return Operand{CallBuiltin("ravel", site, {x}), x.location};
+  };
+  const Operand column{CallBuiltin("expand_dims", site, {flat(args[0]), Literal(site, 1)}),
+                       args[0].location};
+  return CallBuiltin("multiply", site, {column, flat(args[1])});
+}
+
 Value AsType(const Site& site, Arguments args) {
   const std::optional<ir::DType> dtype = AsDType(site, args[1], std::nullopt);
   return dtype ? Cast(site, args[0], *dtype) : Poison{};
@@ -108,6 +122,8 @@ const BuiltinTable& Table() {
     table["positive"] = {{"x"}, 1, Positive};
     table["logical_xor"] = {{"x1", "x2"}, 2, LogicalXor};
     table["logaddexp"] = {{"x1", "x2"}, 2, LogAddExp};
+    table["count_nonzero"] = {{"x", "axis", "keepdims"}, 1, CountNonzero};
+    table["outer"] = {{"x1", "x2"}, 2, Outer};
     table["astype"] = {{"x", "dtype"}, 2, AsType};
     table["len"] = {{"x"}, 1, Length};
     AddBitcast(table);

@@ -8,25 +8,28 @@
 #include "frontend/limits.h"
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/operands.h"
+#include "frontend/lower/walks.h"
 
 namespace tdsl::frontend {
 namespace {
 
-// The items of a tuple, a list or a range. Anything else is the only item.
+// The items of a tuple, a list, a range, `zip` or `enumerate`. Anything else is the only item.
 Value List(const Site& site, Arguments args) {
-  const auto* tuple = args[0].value.As<Tuple>();
-  if (tuple == nullptr) return Pack(site, Tuple::Kind::kList, {args[0].value});
-  if (tuple->kind != Tuple::Kind::kRange) return Pack(site, Tuple::Kind::kList, tuple->items());
-  const auto bound = [&](int i) {
-    return AsInteger(site, {tuple->items()[i], args[0].location}, "a bound of a range in 'list'");
-  };
-  const std::optional<int64_t> begin = bound(0);
-  const std::optional<int64_t> end = bound(1);
-  if (!begin || !end) return Poison{};
+  const Value& source = args[0].value;
+  if (IsSequence(source)) return Pack(site, Tuple::Kind::kList, source.As<Tuple>()->items());
+  if (!source.Is<Tuple>() && !source.Is<Walk>()) return Pack(site, Tuple::Kind::kList, {source});
+  const std::optional<ir::Index> count = TripsOver(site, args[0]);
+  if (!count) return Poison{};
+  if (!count->IsConstant()) {
+    return site.Error(args[0], "the length of a list must be known at compile time");
+  }
   std::vector<Value> items;
   // Pack reports the one too many.
-  for (int64_t i = *begin; i < *end && items.size() <= kMaxTupleItems; ++i) {
-    items.emplace_back(Integer{i});
+  for (int64_t i = 0; i < count->constant() && items.size() <= kMaxTupleItems; ++i) {
+    const Value item = ItemOf(site, args[0], i);
+    if (item.Is<Poison>()) return Poison{};
+    // Unlike a loop's counter, an item counts from the end.
+    items.push_back(item.Is<Integer>() ? Integer{item.As<Integer>()->value} : item);
   }
   return Pack(site, Tuple::Kind::kList, std::move(items));
 }

@@ -1,6 +1,7 @@
 #include "frontend/lower/elementwise.h"
 
 #include <algorithm>
+#include <array>
 
 #include "fmt/format.h"
 #include "frontend/lower/conversions.h"
@@ -39,6 +40,10 @@ bool CheckKinds(const Site& site, ScalarOp op, std::span<const Operand> operands
 bool IsRounding(ScalarOp op) {
   return op == ScalarOp::kFloor || op == ScalarOp::kCeil || op == ScalarOp::kRound ||
          op == ScalarOp::kTrunc;
+}
+
+bool IsClassifying(ScalarOp op) {
+  return op == ScalarOp::kIsNan || op == ScalarOp::kIsInf || op == ScalarOp::kIsFinite;
 }
 
 // Whether it means nothing for numbers that have no width.
@@ -166,6 +171,10 @@ Value ApplyScalarOp(const Site& site, ScalarOp op, std::span<const Operand> oper
     return ReportMixedTypes(site, fmt::format("apply '{}' to", site.name), *first, *second);
   }
   if (IsRounding(op) && IsInteger(dtype)) return operands[0].value;
+  if (IsClassifying(op) && !IsInexact(dtype)) {
+    const Operand as_float{Cast(site, operands[0], DType::kF32), operands[0].location};
+    return ApplyScalarOp(site, op, std::array{as_float});
+  }
   if (all_weak && (op == ScalarOp::kReal || op == ScalarOp::kConj)) return operands[0].value;
   if (all_weak && op == ScalarOp::kImag) return Integer{0};
   const Operand& blamed = !all_weak                         ? *typed
