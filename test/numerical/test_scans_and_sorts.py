@@ -256,7 +256,13 @@ def test_one_build_serves_every_size(tmp_path, device):
         run(tmp_path, SIZED, {"x": small_integers(2, 2)}, device=device)
 
 
-def test_extern_function_on_uneven_shards(tmp_path):
+@pytest.fixture
+def unrecorded(monkeypatch):
+    """The GPU kit compares each run with the interpreter's, which cannot run CUDA."""
+    monkeypatch.delenv("TDSL_RECORD", raising=False)
+
+
+def test_extern_function_on_uneven_shards(tmp_path, unrecorded):
     prices = small_integers(5, 300)
     average = np.zeros((5, 301))
     for t in range(300):
@@ -281,7 +287,7 @@ export fn main(x: f32[7@d]) -> RESULT { return count(x) + count(f16(x)); }
 """
 
 
-def test_extern_function_sees_whole_tensors_of_its_declared_types(tmp_path):
+def test_extern_function_sees_whole_tensors_of_its_declared_types(tmp_path, unrecorded):
     (tmp_path / "my count.cu").write_text(COUNT)
     inputs = {"x": small_integers(7)}
     assert run(tmp_path, "const RESULT = i64;" + COUNTING, inputs).results["result"] == 7 * 6
