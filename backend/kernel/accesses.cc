@@ -33,7 +33,7 @@ bool Writer::BindData(const Index& index) {
   index.ForEachVar([&](const ir::Var& var) {
     if (var.kind != ir::Var::Kind::kNode) return;
     const Plan::Step& step = plan_.steps[var.id];
-    if (names_[var.id].empty() && step.name.empty()) names_[var.id] = scope_.Claim("index");
+
     scope_.BindStep(var.id, {InLane(var.id), step.dtype == ir::DType::kI64});
   });
   return HasVariedData(index);

@@ -17,24 +17,18 @@ using ir::NodeId;
 using ir::ScalarOp;
 using ir::ValueId;
 
+// The operand of a read that stands for a Plan::Clamp.
+constexpr int kClamp = std::numeric_limits<int>::min();
+
 // The index for `var`, with a node that does its clamping.
 Index ClampExplicitly(ir::BodyBuilder& builder, ir::Var var) {
-  const auto limit = [&](ScalarOp op, NodeId value, int64_t end) {
-    return builder.Call(
-        op, {value, builder.Constant(builder.node(value).dtype, ir::Scalar::Integer(end))});
-  };
+  const ir::Apply* cast = builder.node(var.id).AsApply(ScalarOp::kCast);
+  const DType from = cast != nullptr ? builder.node(cast->args[0]).dtype : DType::kBool;
+  if (IsInteger(from) && Holds(builder.node(var.id).dtype, from)) var.id = cast->args[0];
   const bool fits =
       var.low >= std::numeric_limits<int>::min() && var.bound < std::numeric_limits<int>::max();
-  const DType given = builder.node(var.id).dtype;
-  NodeId value = var.id;
-  if (given == DType::kU64)
-    value = limit(ScalarOp::kMinimum, value, std::numeric_limits<int64_t>::max());
-  value = builder.Cast(
-      value, fits && (SizeOf(given) < 4 || given == DType::kI32) ? DType::kI32 : DType::kI64);
-  value = limit(ScalarOp::kMinimum, limit(ScalarOp::kMaximum, value, var.low), var.bound - 1);
-  var.id = builder.Cast(value, fits ? DType::kI32 : DType::kI64);
-  const auto* constant = builder.node(var.id).As<ir::Scalar>();
-  return constant != nullptr ? constant->as_signed() : Index(var);
+  var.id = builder.Add({fits ? DType::kI32 : DType::kI64, ir::Read{kClamp, {Index(var)}}});
+  return Index(var);
 }
 
 ir::Body WithExplicitClamps(const ir::Body& body) {
@@ -194,6 +188,8 @@ class Flattener {
         [&]<typename T>(const T& what) {
           if constexpr (!std::is_same_v<T, ir::Read>) {
             step.what = what;
+          } else if (what.operand == kClamp) {
+            step.what = Plan::Clamp{what.indices[0].AsVar()->id, what.indices[0].range()};
           } else if (what.operand >= 0) {
             step.what = Plan::Access{what.operand, what.indices[0], what.guards};
           } else {

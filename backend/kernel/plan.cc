@@ -26,16 +26,10 @@ void AssignStages(Plan& plan) {
       step.axes |= plan.steps[input].axes;
       step.stage = std::max(step.stage, plan.steps[input].stage);
     };
-    const auto follow_var = [&](const ir::Var& var) {
+    step.ForEachVar([&](const ir::Var& var) {
       if (var.kind == ir::Var::Kind::kAxis) step.axes |= uint64_t{1} << var.id;
-      if (var.kind == ir::Var::Kind::kNode) follow(var.id);
-    };
-    if (const auto* index = step.As<Index>()) index->ForEachVar(follow_var);
-    if (const auto* load = step.As<Plan::Access>()) {
-      load->address.ForEachVar(follow_var);
-      for (const Index& guard : load->guards) guard.ForEachVar(follow_var);
-    }
-    if (const auto* apply = step.As<ir::Apply>()) absl::c_for_each(apply->args, follow);
+    });
+    step.ForEachInput(follow);
     if (const auto* total = step.As<Plan::Total>()) {
       Plan::Reduction& reduction = plan.reductions[total->reduction];
       absl::c_for_each(reduction.inputs, follow);
@@ -48,6 +42,24 @@ void AssignStages(Plan& plan) {
 }
 
 }  // namespace
+
+void Plan::Access::ForEachVar(absl::FunctionRef<void(const ir::Var&)> visit) const {
+  address.ForEachVar(visit);
+  for (const Index& guard : guards) guard.ForEachVar(visit);
+}
+
+void Plan::Step::ForEachVar(absl::FunctionRef<void(const ir::Var&)> visit) const {
+  if (const auto* index = As<Index>()) index->ForEachVar(visit);
+  if (const auto* load = As<Access>()) load->ForEachVar(visit);
+}
+
+void Plan::Step::ForEachInput(absl::FunctionRef<void(NodeId)> visit) const {
+  if (const auto* apply = As<ir::Apply>()) absl::c_for_each(apply->args, visit);
+  if (const auto* clamp = As<Clamp>()) visit(clamp->value);
+  ForEachVar([&](const ir::Var& var) {
+    if (var.kind == ir::Var::Kind::kNode) visit(var.id);
+  });
+}
 
 int Plan::stages() const {
   int last = 0;
@@ -112,6 +124,9 @@ std::string Fingerprint(const Plan& plan, const ir::Mesh& mesh) {
     if (const auto* constant = step.As<ir::Scalar>()) text += ConstantText(*constant, step.dtype);
     if (const auto* index = step.As<Index>()) text += spell(*index);
     if (const auto* load = step.As<Plan::Access>()) text += spell_access(*load);
+    if (const auto* clamp = step.As<Plan::Clamp>()) {
+      fmt::format_to(out, "{} {} {}", clamp->value, clamp->range.low, clamp->range.high);
+    }
     if (const auto* total = step.As<Plan::Total>()) {
       fmt::format_to(out, "{}.{}", total->reduction, total->element);
     }

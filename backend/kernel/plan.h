@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "backend/memory/plan.h"
 #include "ir/module.h"
 
@@ -21,22 +22,30 @@ struct Plan {
     bool written;
     bool in_place = false;  // It is an operand too.
   };
-  // A node variable in an index stands for a step, whose value is within the variable's range.
+  // A node variable in an index stands for a Clamp.
   struct Access {
     int tensor;
     ir::Index address;
     std::vector<ir::Index> guards;
     ir::Scalar otherwise;  // What a load gives where a guard is negative.
+
+    void ForEachVar(absl::FunctionRef<void(const ir::Var&)> visit) const;
   };
   struct Total {
     int reduction;
     int element;  // Of the reducer's tuple.
   };
 
+  // An integer of any type, as an index.
+  struct Clamp {
+    ir::NodeId value;
+    ir::Range range;
+  };
+
   // ir::NodeId numbers these.
   struct Step {
     ir::DType dtype;
-    std::variant<ir::Scalar, ir::Index, Access, Total, ir::Apply> what;
+    std::variant<ir::Scalar, ir::Index, Access, Total, Clamp, ir::Apply> what;
     std::string name;    // The user's, if any.
     uint64_t axes = 0;   // A bit for each axis that it varies along.
     bool inner = false;  // Whether it varies along the inner axes.
@@ -46,6 +55,10 @@ struct Plan {
     const T* As() const {
       return std::get_if<T>(&what);
     }
+    // In its own expression, or in a load's address and guards.
+    void ForEachVar(absl::FunctionRef<void(const ir::Var&)> visit) const;
+    // The steps that it uses directly; a total has none.
+    void ForEachInput(absl::FunctionRef<void(ir::NodeId)> visit) const;
   };
 
   struct Reduction {

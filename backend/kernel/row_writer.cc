@@ -48,9 +48,7 @@ int RegistersPerElement(const Plan& plan) {
     const auto [first, last] = lives[id];
     if (!step.inner || first > last) continue;
     for (int stage = first; stage < last; ++stage) held[stage] += (SizeOf(step.dtype) + 3) / 4;
-    if (const auto* apply = step.As<ir::Apply>()) {
-      for (ir::NodeId arg : apply->args) need(arg, first);
-    }
+    step.ForEachInput([&, stage = first](ir::NodeId input) { need(input, stage); });
   }
   return *std::ranges::max_element(held);
 }
@@ -61,12 +59,12 @@ struct Tiling {
   bool whole;   // Whether that covers the row.
 };
 
-Tiling ChooseTiling(const Plan& plan, int64_t length, int width) {
+Tiling ChooseTiling(const Plan& plan, int64_t length, int width, int64_t min_threads) {
   const int64_t vectors = Ceiling(length, width);
   const int usual = std::max(2, kElementsPerThread / width);
   if (vectors <= int64_t{kWarp} * usual) {
     const int64_t wanted =
-        std::max(std::min(vectors, kThreadsThatCoalesce), Ceiling(vectors, usual));
+        std::max({std::min(vectors, kThreadsThatCoalesce), Ceiling(vectors, usual), min_threads});
     const auto threads = static_cast<int>(std::bit_ceil<uint64_t>(wanted));
     return {threads, static_cast<int>(std::max<int64_t>(Ceiling(vectors, threads), 1)), true};
   }
@@ -78,17 +76,51 @@ Tiling ChooseTiling(const Plan& plan, int64_t length, int width) {
   return {static_cast<int>(Ceiling(vectors, each * kWarp) * kWarp), static_cast<int>(each), true};
 }
 
+// Rows that do not start on 16-byte boundaries, or whose length is odd or not known. Threads then
+// take the aligned words that cover a row, and only the two at its ends are partial.
+struct Skew {
+  Index start;  // Of the row, in the largest tensor.
+  int width;
+};
+
+// Where the row starts, if it lies in one piece.
+std::optional<Index> RowStart(const Plan& plan, const Plan::Access& access) {
+  const std::optional<Run::Linear> along = Run::Inner(plan.space).AsLinear(access.address);
+  return along && along->stride == 1 ? std::optional(along->rest) : std::nullopt;
+}
+
+std::optional<Skew> FindSkew(const Plan& plan, const Lanes& aligned) {
+  constexpr int kWordBytes = 16;
+  constexpr int64_t kMinLength = 128;  // Below it, the ends are too much of the row.
+  if (Run::Inner(plan.space).Length().bound() < kMinLength) return std::nullopt;
+  std::optional<Skew> best;
+  int widest = 1;
+  for (const Plan::Access& access : plan.Accesses()) {
+    const std::optional<Index> start = RowStart(plan, access);
+    if (!start || !access.guards.empty() || start->Uses(ir::Var::Kind::kNode)) continue;
+    const int bytes = SizeOf(plan.tensors[access.tensor].dtype);
+    widest = std::max(widest, bytes);
+    const auto reach = [](const Index& index) { return index.bound() - index.range().low; };
+    if (!best || reach(*start) > reach(best->start)) best = Skew{*start, kWordBytes / bytes};
+  }
+  if (best) best->width = std::min(best->width, 2 * kWordBytes / widest);
+  return best && best->width > 2 * aligned.width() ? best : std::nullopt;
+}
+
 class Rows : public Writer {
  public:
   Rows(const Plan& plan, Scope& scope)
       : Writer(plan, scope),
         inner_(Run::Inner(plan.space)),
         lanes_(Lanes::Widest(plan, inner_, /*max_width=*/16, /*may_straddle=*/false)),
-        tiling_(ChooseTiling(plan, inner_.Length().bound(), lanes_.width())),
+        skew_(FindSkew(plan, lanes_)),
+        tiling_(ChooseTiling(plan, inner_.Length().bound(), width(), skew_ ? 2 * width() : 1)),
         columns_(scope.Claim("cols")),
         column_(scope.Variable("col", inner_.Length().bound())) {}
 
  private:
+  int width() const { return skew_ ? skew_->width : lanes_.width(); }
+
   cuda::Block Start(Kernel& kernel) override {
     const Index rows = Run::Outer(plan().space).Length();
     const int together = static_cast<int>(
@@ -131,18 +163,23 @@ class Rows : public Writer {
     return who + " a row; the row is too long for registers, so each pass reads it again.";
   }
 
-  cuda::Statement DeclareColumns(std::vector<Expr> arguments) const {
+  cuda::Statement DeclareColumns(const Expr& length, const std::optional<Expr>& start) const {
+    std::vector<Expr> arguments = {length};
+    if (start || skew_) arguments.push_back(start.value_or(cuda::Int(0)));
+    if (skew_)
+      arguments.push_back(
+          cuda::Argument("skew", scope().SpellAs(Mod(skew_->start, width()), ir::DType::kI32)));
     const Expr type = cuda::Template(
-        "tdsl::Columns",
-        {cuda::Int(tiling_.threads), cuda::Int(lanes_.width()), cuda::Int(tiling_.vectors)});
+        skew_ ? "tdsl::SkewedColumns" : "tdsl::Columns",
+        {cuda::Int(tiling_.threads), cuda::Int(width()), cuda::Int(tiling_.vectors)});
     return cuda::Declare("const auto", columns_, cuda::Call(type, std::move(arguments)),
-                         fmt::format("{} x {} for each thread", tiling_.vectors, lanes_.width()));
+                         fmt::format("{} x {} for each thread", tiling_.vectors, width()));
   }
 
   void WritePass(const Pass& pass) override {
     const Expr length = scope().SpellAs(length_, ir::DType::kI32);
     if (tiling_.whole) {
-      if (!std::exchange(has_columns_, true)) Add(DeclareColumns({length}));
+      if (!std::exchange(has_columns_, true)) Add(DeclareColumns(length, std::nullopt));
       WriteEffects(pass);
       for (int i : pass.reductions) {
         const Expr reduce = cuda::Template(columns_ + ".reduce", {ReducerOf(i)});
@@ -158,12 +195,12 @@ class Rows : public Writer {
       running.push_back(DeclareRunning(i, TotalType(plan(), plan().reductions[i])));
     if (start_.empty()) start_ = scope().Claim("start");
     OpenLoop(pass);
-    Add(DeclareColumns({length, cuda::Name(start_)}));
+    Add(DeclareColumns(length, cuda::Name(start_)));
     WriteEffects(pass);
     for (int i = 0; i < running.size(); ++i) {
       Add(cuda::Evaluate(Method("add_to", {running[i], Input(pass.reductions[i])})));
     }
-    const Expr step = cuda::Int(int64_t{tiling_.threads} * tiling_.vectors * lanes_.width());
+    const Expr step = cuda::Int(int64_t{tiling_.threads} * tiling_.vectors * width());
     Add(cuda::For("int", start_, cuda::Int(0), length, step, CloseLoop()));
     for (int i = 0; i < running.size(); ++i) {
       DeclareTotal(pass.reductions[i],
@@ -192,16 +229,19 @@ class Rows : public Writer {
 
   // A pointer to the row, if it lies in one aligned piece.
   std::optional<Expr> RowPointer(const Plan::Access& access) const {
-    const std::optional<Run::Linear> along = inner_.AsLinear(access.address);
-    if (!along || along->stride != 1 || !lanes_.IsOneWord(access.address)) return std::nullopt;
-    Index start = along->rest;
+    const std::optional<Index> found = RowStart(plan(), access);
+    if (!found) return std::nullopt;
+    Index start = *found;
+    const bool is_aligned = skew_ ? (start - skew_->start).KnownDivisor() % width() == 0
+                                  : lanes_.IsOneWord(access.address);
+    if (!is_aligned) return std::nullopt;
     const std::optional<Run::Linear> across = Run::Outer(plan().space).AsLinear(start);
     if (across && across->stride == inner_.Length()) start = row_ * length_ + across->rest;
     return scope().Pointer({access.tensor, start});
   }
 
   bool HasRuns(const Plan::Access& access) const {
-    return lanes_.width() > 1 && lanes_.IsOneWord(access.address);
+    return !skew_ && lanes_.width() > 1 && lanes_.IsOneWord(access.address);
   }
 
   Expr LoadLanes(const Plan::Access& access) override {
@@ -228,6 +268,7 @@ class Rows : public Writer {
 
   Run inner_;
   Lanes lanes_;
+  std::optional<Skew> skew_;
   Tiling tiling_;
   std::string columns_;
   Index column_;

@@ -154,7 +154,7 @@ std::string NounFor(const Plan& plan, const Plan::Step& step) {
                                                        : MemberName(reducer, total->element));
   }
   const auto* apply = step.As<ir::Apply>();
-  if (apply == nullptr) return "position";
+  if (apply == nullptr) return step.As<Plan::Clamp>() != nullptr ? "index" : "position";
   if (apply->op == ScalarOp::kCast) {
     const bool widens =
         IsFloat(step.dtype) && step.dtype == AccumulatorFor(plan.steps[apply->args[0]].dtype);

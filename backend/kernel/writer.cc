@@ -75,9 +75,7 @@ void Writer::FindLanes() {
     if (const auto* load = step.As<Plan::Access>())
       varied = IsVaried(load->address) || IsScattered(*load);
     if (const auto* total = step.As<Plan::Total>()) varied = TotalHasLanes(total->reduction);
-    if (const auto* apply = step.As<ir::Apply>()) {
-      varied = absl::c_any_of(apply->args, [&](NodeId arg) { return has_lanes_[arg]; });
-    }
+    step.ForEachInput([&](NodeId input) { varied |= has_lanes_[input]; });
     has_lanes_.push_back(varied);
   }
 }
@@ -108,29 +106,18 @@ void Writer::WriteStage(int stage) {
 std::vector<int> Writer::CountUses(const Pass& pass) const {
   std::vector<int> uses(plan_.steps.size());
   const auto use = [&](NodeId id) { ++uses[id]; };
-  const auto use_data = [&](const ir::Index& index) {
-    index.ForEachVar([&](const ir::Var& var) {
-      if (var.kind == ir::Var::Kind::kNode) use(var.id);
-    });
-  };
-  const auto use_access = [&](const Plan::Access& access) {
-    use_data(access.address);
-    absl::c_for_each(access.guards, use_data);
-  };
   for (const Plan::Store* store : pass.stores) {
     use(store->value);
-    use_access(store->access);
+    store->access.ForEachVar([&](const ir::Var& var) {
+      if (var.kind == ir::Var::Kind::kNode) use(var.id);
+    });
   }
   for (const Plan::Check* check : pass.checks) absl::c_for_each(check->values, use);
   for (int reduction : pass.reductions) {
     absl::c_for_each(plan_.reductions[reduction].inputs, use);
   }
   for (NodeId id = static_cast<NodeId>(uses.size()) - 1; id >= 0; --id) {
-    if (uses[id] == 0) continue;
-    const Plan::Step& step = plan_.steps[id];
-    if (const auto* apply = step.As<ir::Apply>()) absl::c_for_each(apply->args, use);
-    if (const auto* index = step.As<ir::Index>()) use_data(*index);
-    if (const auto* load = step.As<Plan::Access>()) use_access(*load);
+    if (uses[id] > 0) plan_.steps[id].ForEachInput(use);
   }
   return uses;
 }
@@ -256,6 +243,11 @@ Expr Writer::Spell(const Plan::Step& step, bool has_lanes) {
   if (const auto* constant = step.As<ir::Scalar>()) return SpellConstant(*constant, step.dtype);
   if (const auto* index = step.As<ir::Index>()) return SpellIndex(*index, step.dtype);
   if (const auto* load = step.As<Plan::Access>()) return SpellLoad(*load, step.dtype);
+  if (const auto* clamp = step.As<Plan::Clamp>()) {
+    return cuda::Call("tdsl::clamp", {cuda::Name(cuda::TypeName(step.dtype))},
+                      {Operand(clamp->value, step.inner), cuda::Int(clamp->range.low),
+                       cuda::Int(clamp->range.high)});
+  }
   if (const auto* total = step.As<Plan::Total>()) {
     Expr name = cuda::Name(totals_[total->reduction]);
     const Plan::Reduction& reduction = plan_.reductions[total->reduction];

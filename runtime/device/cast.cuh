@@ -37,11 +37,11 @@ template <typename To, typename From>
 __device__ __forceinline__ auto cast(const From& x) {
   constexpr int kCount = kLanes<From>;
   if constexpr (is_narrow_float<To> && !is_float8<To> && std::is_same_v<Element<From>, float> &&
-                kCount > 1 && kCount % 2 == 0) {
+                kCount > 1) {
     // One instruction rounds two floats, and it is faster than the one that rounds one.
     Vec<To, kCount> result;
 #pragma unroll
-    for (int i = 0; i < kCount; i += 2) {
+    for (int i = 0; i + 1 < kCount; i += 2) {
       if constexpr (std::is_same_v<To, bf16>) {
         const __nv_bfloat162 pair = __floats2bfloat162_rn(x.lanes[i], x.lanes[i + 1]);
         result.lanes[i] = pair.x;
@@ -52,6 +52,7 @@ __device__ __forceinline__ auto cast(const From& x) {
         result.lanes[i + 1] = pair.y;
       }
     }
+    if constexpr (kCount % 2 != 0) result.lanes[kCount - 1] = cast_scalar<To>(x.lanes[kCount - 1]);
     return result;
   } else {
     return map([](Element<From> element) { return cast_scalar<To>(element); }, x);

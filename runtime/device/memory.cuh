@@ -48,6 +48,19 @@ __device__ __forceinline__ void scatter(F address_of, const Value& value, int64_
   }
 }
 
+// An integer of any type, brought into [low, high], where `high` is not negative.
+template <typename Index, typename Value>
+__device__ __forceinline__ auto clamp(const Value& value, Index low, Index high) {
+  using Common = std::conditional_t<sizeof(Element<Value>) < sizeof(Index), Index, Element<Value>>;
+  return map(
+      [=](Common x) {
+        const auto capped =
+            static_cast<std::make_signed_t<Common>>(x < static_cast<Common>(high) ? x : high);
+        return capped < low ? low : static_cast<Index>(capped);
+      },
+      value);
+}
+
 template <typename T>
 __device__ __forceinline__ bool store_if(bool holds, T* address, const T& value) {
   if (holds) *address = value;

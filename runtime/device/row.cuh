@@ -44,16 +44,29 @@ __device__ __forceinline__ T row_total(const Running<Reducer, T>& mine) {
 }
 
 // This thread's columns of a row: `Vectors` runs of `Width`, dealt to the row's threads in turn so
-// that each access is coalesced. `Width` divides the row's length. Lanes past its end touch no
-// memory and count in no total.
-template <int Threads, int Width, int Vectors>
+// that each access is coalesced. Lanes past the row's end touch no memory and count in no total.
+//
+// The row is whole words of `Width`, unless it is `Skewed`. Then it begins `skew` elements into a
+// word, and has any length. The runs are the words that lie inside it, and the few elements around
+// them go to the first threads, in one more lane.
+template <int Threads, int Width, int Vectors, bool Skewed = false>
 class Columns {
  public:
   template <typename T>
-  using Lanes = Vec<T, Width * Vectors>;
+  using Lanes = Vec<T, Width * Vectors + (Skewed ? 1 : 0)>;
 
-  __device__ explicit Columns(int length, int start = 0)
-      : first_(start + static_cast<int>(threadIdx.x % Threads) * Width), length_(length) {}
+  __device__ explicit Columns(int length, int start = 0, [[maybe_unused]] int skew = 0)
+      : first_(start + static_cast<int>(threadIdx.x % Threads) * Width), end_(length) {
+    if constexpr (Skewed) {
+      static_assert(Threads >= 2 * (Width - 1));
+      const int thread = static_cast<int>(threadIdx.x % Threads);
+      const int before = min((Width - skew) % Width, length);
+      first_ += before;
+      end_ -= (length - before) % Width;
+      const int edge = thread < before ? thread : end_ + thread - before;
+      if (start == 0 && edge < length) edge_ = edge;
+    }
+  }
 
   template <typename T>
   __device__ __forceinline__ Lanes<T> load(const T* row) const {
@@ -69,6 +82,7 @@ class Columns {
 #pragma unroll
       for (int i = 0; i < Width; ++i) result.lanes[first_lane + i] = run.lanes[i];
     });
+    at_edge([&](int column, int i) { result.lanes[i] = *address_of(column); });
     return result;
   }
 
@@ -95,6 +109,7 @@ class Columns {
       tdsl::store<Width>(address_of(column),
                          tdsl::generate<Width>([&](int i) { return lane(value, first_lane + i); }));
     });
+    at_edge([&](int column, int i) { *address_of(column) = lane(value, i); });
   }
 
   template <typename F, typename Value>
@@ -126,7 +141,7 @@ class Columns {
 #pragma unroll
     for (int run = 0; run < Vectors; ++run) {
       const int column = first_ + run * Threads * Width;
-      if (column < length_) f(column, run * Width);
+      if (column < end_) f(column, run * Width);
     }
   }
 
@@ -136,10 +151,22 @@ class Columns {
 #pragma unroll
       for (int i = 0; i < Width; ++i) f(column + i, first_lane + i);
     });
+    at_edge(f);
+  }
+
+  template <typename F>
+  __device__ __forceinline__ void at_edge([[maybe_unused]] F f) const {
+    if constexpr (Skewed) {
+      if (edge_ >= 0) f(edge_, Width * Vectors);
+    }
   }
 
   int first_;
-  int length_;
+  int end_;  // Of the runs.
+  int edge_ = -1;
 };
+
+template <int Threads, int Width, int Vectors>
+using SkewedColumns = Columns<Threads, Width, Vectors, true>;
 
 }  // namespace tdsl

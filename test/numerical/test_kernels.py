@@ -48,10 +48,24 @@ def test_reductions(tmp_path, shape, axis):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((33, 24), 1), ((2, 5120), 1), ((300, 136), 0)], ids=str
+    ("shape", "axis"), [((33, 24), 1), ((2, 5120), 1), ((9, 131), 1), ((300, 136), 0)], ids=str
 )
 def test_reductions_of_narrow_floats(tmp_path, shape, axis):
     check_statistics(tmp_path, shape, axis, "bf16", bfloat16, 2**-8)
+
+
+@pytest.mark.parametrize("columns", [0, 1, 7, 8, 300])
+def test_rows_that_start_anywhere_take_whole_words(tmp_path, columns):
+    x, y = (rng.integers(-9, 9, (11, columns + extra)).astype(np.int16) for extra in (0, 3))
+    text = """dim S <= 300;
+    export fn main(x: i16[11, S], y: i16[11, S + 3]) -> i16[11, S] {
+      let both = x + y[:, 3:];
+      return both - sum(both, axis = 1, keepdims = true);
+    }"""
+    both = x + y[:, 3:]
+    got = run(tmp_path, text, {"x": x, "y": y}).results["result"]
+    np.testing.assert_array_equal(got, both - both.sum(1, keepdims=True))
+    assert "SkewedColumns" in tdsl("compile", tmp_path / "case.tdsl", "--emit", "cuda").stdout
 
 
 def test_reductions_over_axes_that_are_apart(tmp_path):

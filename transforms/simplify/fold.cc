@@ -6,9 +6,11 @@
 //   y[i, j] = t[i + 1, j] * two[i, j]
 
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_replace.h"
 #include "ir/matmul.h"
 #include "ir/scalar_eval.h"
 #include "transforms/passes.h"
@@ -160,6 +162,11 @@ void FoldOther(Rewriter& rewriter, ir::Op& op) {
   const auto* pick = op.As<ir::Pick>();
   if (pick != nullptr && absl::c_count(op.operands, op.operands[0]) == op.operands.size()) {
     return rewriter.Replace(op.results[0], op.operands[0]);
+  }
+  if (std::string* name = pick ? &rewriter.function()[op.results[0]].name : nullptr;
+      name && name->empty()) {
+    // Any one of layers.0.up, layers.1.up and so on is layers.up.
+    *name = absl::StrReplaceAll(rewriter.function()[op.operands[0]].name, {{".0", ""}});
   }
   if (const auto* loop = op.As<ir::Loop>(); loop != nullptr && loop->counter && loop->trips == 0) {
     for (int i = 0; i < op.results.size(); ++i) rewriter.Replace(op.results[i], op.operands[i]);
