@@ -76,8 +76,8 @@ Tiling ChooseTiling(const Plan& plan, int64_t length, int width, int64_t min_thr
   return {static_cast<int>(Ceiling(vectors, each * kWarp) * kWarp), static_cast<int>(each), true};
 }
 
-// Rows that do not start on 16-byte boundaries, or whose length is odd or not known. Threads then
-// take the aligned words that cover a row, and only the two at its ends are partial.
+// For rows that do not start on 16-byte boundaries, or whose length is odd or not known. Threads
+// take the aligned words inside a row, and the elements at its ends one by one.
 struct Skew {
   Index start;  // Of the row, in the largest tensor.
   int width;
