@@ -57,6 +57,7 @@ constexpr Step kPipeline[] = {
     {Stage::kFused, kHoist},
     {Stage::kFused,
      {"contract-multiply-adds", transforms::ContractMultiplyAdds, Needs::kPartitioned}},
+    {Stage::kFused, {"pair-exponentials", transforms::PairExponentials, Needs::kPartitioned}},
     {Stage::kFused, {"split-reductions", transforms::SplitReductions, Needs::kPartitioned}},
     {Stage::kFused, kDce},
     {Stage::kFused, {"fuse", transforms::Fuse, Needs::kPartitioned}},

@@ -20,6 +20,7 @@ constexpr auto kRows = std::to_array<Row>({
     {"argmax", 2, {"value", "position"}},
     {"argmin", 2, {"value", "position"}},
     {"moments", 3, {"count", "mean", "squares"}},
+    {"exp_sum", 2, {"peak", "total"}},
     {"custom", 0},
 });
 

@@ -18,6 +18,9 @@ enum class Reducer : uint8_t {
   kArgMin,
   // (count, mean, sum of squared deviations from the mean), all of one float type. Identity: zeros.
   kMoments,
+  // (peak, total) of one float type, which stand for total * exp(peak). The peak is the maximum, so
+  // that nothing overflows. Identity: (-inf, 0).
+  kExpSum,
   kCustom,  // The op's Combiner says how, and of how many scalars.
 };
 

@@ -381,6 +381,8 @@ Scalar Identity(Reducer reducer, int position, DType type) {
     case Reducer::kMin:
     case Reducer::kArgMin:
       return Highest(type);
+    case Reducer::kExpSum:
+      return position == 0 ? Lowest(type) : Box(0);
     case Reducer::kSum:
     case Reducer::kMoments:
       return Box(0);

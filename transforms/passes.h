@@ -21,6 +21,7 @@ void Partition(ir::Module& module);
 void FoldReshapes(ir::Module& module);
 void MergeMatmuls(ir::Module& module);
 void LayOutMatmuls(ir::Module& module);
+void PairExponentials(ir::Module& module);
 void SplitReductions(ir::Module& module);
 void ContractMultiplyAdds(ir::Module& module);
 

@@ -65,6 +65,7 @@ constexpr auto kReducers = std::to_array<ReducerNames>({
     {"tdsl::ArgMax", "largest"},
     {"tdsl::ArgMin", "smallest"},
     {"tdsl::Moments", "spread"},
+    {"tdsl::ExpSum", "exp_sum"},
     {"Combine", "combined"},
 });
 
@@ -135,6 +136,7 @@ std::string TotalType(const Plan& plan, const Plan::Reduction& reduction) {
   const std::string_view first = cuda::TypeName(plan.steps[reduction.inputs.front()].dtype);
   const std::string_view last = cuda::TypeName(plan.steps[reduction.inputs.back()].dtype);
   if (reduction.reducer == ir::Reducer::kMoments) return fmt::format("tdsl::Spread<{}>", first);
+  if (reduction.reducer == ir::Reducer::kExpSum) return fmt::format("tdsl::Scaled<{}>", first);
   if (reduction.inputs.size() == 2) return fmt::format("tdsl::Located<{}, {}>", first, last);
   return std::string(first);
 }

@@ -197,9 +197,11 @@ bool Writer::InputHasLanes(int reduction) const {
 Expr Writer::Input(int reduction) {
   std::vector<Expr> parts;
   for (NodeId input : plan_.reductions[reduction].inputs) parts.push_back(Operand(input));
-  const bool is_custom = plan_.reductions[reduction].reducer == ir::Reducer::kCustom;
-  return parts.size() == 1 ? parts[0]
-                           : cuda::Call(is_custom ? "tdsl::tuple" : "tdsl::zip", std::move(parts));
+  const ir::Reducer reducer = plan_.reductions[reduction].reducer;
+  const std::string_view join = reducer == ir::Reducer::kCustom   ? "tdsl::tuple"
+                                : reducer == ir::Reducer::kExpSum ? "tdsl::scaled"
+                                                                  : "tdsl::zip";
+  return parts.size() == 1 ? parts[0] : cuda::Call(join, std::move(parts));
 }
 
 std::string Writer::TotalName(int reduction) const {

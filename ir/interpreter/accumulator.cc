@@ -39,6 +39,20 @@ void MergeMoments(std::span<Scalar* const> into, std::span<const Scalar* const> 
   }
 }
 
+void MergeExpSums(std::span<Scalar* const> into, std::span<const Scalar* const> from,
+                  int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const Scalar peak =
+        Evaluate(ScalarOp::kMaximum, DType::kF64, DType::kF64, {{into[0][i], from[0][i]}});
+    const auto rescaled = [&](Scalar own, Scalar total) {
+      const bool is_peak = own.as_float() == peak.as_float();
+      return total.as_float() * (is_peak ? 1 : std::exp(own.as_float() - peak.as_float()));
+    };
+    into[1][i] = Scalar::Float(rescaled(into[0][i], into[1][i]) + rescaled(from[0][i], from[1][i]));
+    into[0][i] = peak;
+  }
+}
+
 template <typename T>
 void MultiplyAndSum(Scalar* totals, int64_t stride, const Scalar* a, const Scalar* b,
                     int64_t count) {
@@ -134,6 +148,8 @@ void Accumulator::Merge(const Parts& into, std::span<const Scalar* const> from, 
       return MergeExtremes(into, from, count);
     case Reducer::kMoments:
       return MergeMoments(into, from, count);
+    case Reducer::kExpSum:
+      return MergeExpSums(into, from, count);
     case Reducer::kCustom:
       return MergeCustom(into, from, count);
   }

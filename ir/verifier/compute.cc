@@ -235,6 +235,10 @@ absl::Status CheckReducer(Reducer reducer, const Combiner& combiner, std::span<c
       TDSL_REQUIRE(IsFloat(types[0]) && types[0] == types[1] && types[0] == types[2],
                    "moments needs yields of one float type");
       break;
+    case Reducer::kExpSum:
+      TDSL_REQUIRE(IsFloat(types[0]) && types[0] == types[1],
+                   "exp_sum needs yields of one float type");
+      break;
     case Reducer::kCustom:
       TDSL_REQUIRE(!types.empty(), "a custom reducer needs a combiner");
       return CheckCombiner(combiner, types, needs_identity);

@@ -19,6 +19,18 @@ struct Spread {
   T squares;  // The sum of squared deviations from the mean.
 };
 
+// total * exp(peak)
+template <typename T>
+struct Scaled {
+  T peak;
+  T total;
+};
+
+template <typename Peak, typename Total>
+__device__ __forceinline__ auto scaled(const Peak& peak, const Total& total) {
+  return map([](auto... parts) { return Scaled<Element<Peak>>{parts...}; }, peak, total);
+}
+
 template <typename Value, typename Position>
 __device__ __forceinline__ auto zip(const Value& value, const Position& position) {
   using Pair = Located<Element<Value>, Element<Position>>;
@@ -41,6 +53,8 @@ TDSL_MEMBER(position)
 TDSL_MEMBER(count)
 TDSL_MEMBER(mean)
 TDSL_MEMBER(squares)
+TDSL_MEMBER(peak)
+TDSL_MEMBER(total)
 #undef TDSL_MEMBER
 
 struct Sum {
@@ -112,6 +126,35 @@ struct Moments {
     const T gap = b.mean - a.mean;
     const T shift = gap * (count > 0 ? b.count / count : 0);
     return {count, a.mean + shift, ::fma(gap * a.count, shift, a.squares + b.squares)};
+  }
+};
+
+// A maximum, and the sum of the exponentials beneath it, in one pass.
+struct ExpSum {
+  template <typename Total>
+  __device__ static Total identity() {
+    return {kLowest<decltype(Total::peak)>, 0};
+  }
+  template <typename T>
+  __device__ Scaled<T> operator()(Scaled<T> a, Scaled<T> b) const {
+    const T peak = maximum(a.peak, b.peak);
+    const bool a_is_peak = a.peak == peak;
+    return {peak, add_beneath(peak, a_is_peak ? a.total : b.total, a_is_peak ? b : a)};
+  }
+  // Of many, which `for_each` visits. Finding the peak first spares the choices.
+  template <typename Total, typename ForEach>
+  __device__ static Total fold(ForEach for_each) {
+    auto all = identity<Total>();
+    for_each([&](Total x) { all.peak = maximum(all.peak, x.peak); });
+    for_each([&](Total x) { all.total = add_beneath(all.peak, all.total, x); });
+    return all;
+  }
+
+ private:
+  // Equal infinities are no distance apart.
+  template <typename T>
+  __device__ static T add_beneath(T peak, T total, Scaled<T> x) {
+    return ::fma(x.total, exp(x.peak == peak ? T{0} : x.peak - peak), total);
   }
 };
 

@@ -132,7 +132,12 @@ class Columns {
   template <typename Reducer, typename Value>
   __device__ __forceinline__ Running<Reducer, Element<Value>> fold(const Value& value) const {
     Running<Reducer, Element<Value>> mine;
-    for_each([&](int, int i) { mine.add(lane(value, i)); });
+    const auto each = [&](auto visit) { for_each([&](int, int i) { visit(lane(value, i)); }); };
+    if constexpr (std::is_same_v<Reducer, ExpSum>) {
+      mine.total = ExpSum::fold<Element<Value>>(each);
+    } else {
+      each([&](const Element<Value>& x) { mine.add(x); });
+    }
     return mine;
   }
 

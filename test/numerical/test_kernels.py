@@ -68,6 +68,26 @@ def test_rows_that_start_anywhere_take_whole_words(tmp_path, columns):
     assert "SkewedColumns" in tdsl("compile", tmp_path / "case.tdsl", "--emit", "cuda").stdout
 
 
+@pytest.mark.parametrize(("length", "axis"), [(33_000, 1), (70_000, 1), (100, 0)])
+def test_one_pass_softmax_keeps_infinities_and_nan(tmp_path, length, axis):
+    x = (rng.standard_normal((7, length)) * 30).astype(np.float32)
+    x[1], x[2, : length // 2], x[3, -1], x[4, 5] = -np.inf, -np.inf, np.inf, np.nan
+    x[5] += 1e4
+    x = x if axis == 1 else x.T
+    kind = f"f32[{x.shape[0]}, {x.shape[1]}]"
+    text = f"""import nn;
+    export fn main(x: {kind}, y: {kind}) -> (p: {kind}, lse: f32[7]) {{
+      return (nn.softmax(x, axis = {axis}), nn.logsumexp(y, axis = {axis}));
+    }}"""
+    got = run(tmp_path, text, {"x": x, "y": x}).results
+    with np.errstate(invalid="ignore"):
+        lse = np.logaddexp.reduce(x.astype(np.float64), axis, keepdims=True)
+        p = np.where(lse == -np.inf, 0, np.where(lse == np.inf, np.nan, np.exp(x - lse)))
+    np.testing.assert_allclose(got["p"], p, rtol=2e-5, atol=1e-37)
+    np.testing.assert_allclose(got["lse"], lse.squeeze(), rtol=1e-6)
+    assert "ExpSum" in tdsl("compile", tmp_path / "case.tdsl", "--emit", "cuda").stdout
+
+
 def test_reductions_over_axes_that_are_apart(tmp_path):
     x = rng.integers(-9, 9, (6, 5, 8)).astype(np.int32)
     text = """export fn main(x: i32[6, 5, 8]) -> (y: i32[6, 5, 8], t: i32[8, 5, 6]) {

@@ -1,10 +1,37 @@
 #include "transforms/fusion/skeleton.h"
 
+#include <algorithm>
+
 #include "ir/matmul.h"
 
 namespace tdsl::transforms {
 
 using Skeleton = ir::Fusion::Skeleton;
+
+namespace {
+
+constexpr int64_t kEnoughBlocks = 256;  // Two for each multiprocessor of an H100.
+constexpr int64_t kTargetBlocks = 1024;
+constexpr int64_t kColumnsPerBlock = 128;
+constexpr int64_t kMinElementsPerBlock = 1 << 14;
+constexpr int64_t kWorthALaunch = 4;     // The fewest parts that repay a second launch.
+constexpr int64_t kMaxLength = 1 << 30;  // Kernels count along a reduction in 32 bits.
+
+int64_t Ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+}  // namespace
+
+int64_t PartsFor(const ir::Space& space, Skeleton skeleton) {
+  const int64_t results = MaxPoints(space, 0, space.parallel);
+  const int64_t length = MaxPoints(space, space.parallel, space.size());
+  if (results == 0) return 1;
+  const int64_t per_block = skeleton == Skeleton::kRow ? 1 : std::min(results, kColumnsPerBlock);
+  const int64_t blocks = Ceiling(results, per_block);
+  const int64_t parts =
+      std::min(Ceiling(kTargetBlocks, blocks), length / Ceiling(kMinElementsPerBlock, per_block));
+  const bool repays = blocks < kEnoughBlocks && parts >= kWorthALaunch;
+  return std::max(repays ? parts : 1, Ceiling(length, kMaxLength));
+}
 
 int64_t MaxPoints(const ir::Space& space, int begin, int end) {
   ir::Index points = 1;
@@ -38,10 +65,15 @@ Skeleton SkeletonFor(const ir::Function& function, const ir::Op& op) {
       adjacent = axis;
     }
   }
+  // A small window, as in pooling, has no runs that are long enough to share among threads.
+  constexpr int kSmallWindow = 64;
+  const int64_t length = MaxPoints(space, space.parallel, space.size());
+  const bool is_window = adjacent >= space.parallel && length > space.extent(adjacent).bound() &&
+                         StrideAlong(address, space.parallel) != space.extent(adjacent);
+  if (is_window && length <= kSmallWindow) return Skeleton::kColumn;
   if (adjacent >= 0) return adjacent < space.parallel ? Skeleton::kColumn : Skeleton::kRow;
   constexpr int kWarp = 32;
-  return MaxPoints(space, space.parallel, space.size()) < kWarp ? Skeleton::kColumn
-                                                                : Skeleton::kRow;
+  return length < kWarp ? Skeleton::kColumn : Skeleton::kRow;
 }
 
 }  // namespace tdsl::transforms

@@ -8,6 +8,9 @@ namespace tdsl::transforms {
 // threads read neighbouring elements of the largest operand.
 ir::Fusion::Skeleton SkeletonFor(const ir::Function& function, const ir::Op& op);
 
+// How many parts a reduction has to be cut into, so that its kernel fills the GPU.
+int64_t PartsFor(const ir::Space& space, ir::Fusion::Skeleton skeleton);
+
 // The most points that axes [begin, end) of `space` span on any device.
 int64_t MaxPoints(const ir::Space& space, int begin, int end);
 

@@ -6,7 +6,6 @@
 //   part[p in 0..62] = sum(x[16384 * p + k] for k in 0..min(16384, 1000000 - 16384 * p))
 //   y = sum(part[p] for p)
 
-#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -21,27 +20,9 @@ namespace {
 using ir::Index;
 using Skeleton = ir::Fusion::Skeleton;
 
-constexpr int64_t kEnoughBlocks = 256;  // Two for each multiprocessor of an H100.
-constexpr int64_t kTargetBlocks = 1024;
-constexpr int64_t kColumnsPerBlock = 128;
-constexpr int64_t kMinElementsPerBlock = 1 << 14;
-constexpr int64_t kWorthALaunch = 4;     // The fewest parts that repay a second launch.
-constexpr int64_t kMaxLength = 1 << 30;  // Kernels count along a reduction in 32 bits.
 constexpr int64_t kChunkAlignment = 16;  // Elements, so that chunks take the widest loads.
 
 int64_t Ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-int64_t PartsFor(const ir::Space& space, Skeleton skeleton) {
-  const int64_t results = MaxPoints(space, 0, space.parallel);
-  const int64_t length = MaxPoints(space, space.parallel, space.size());
-  if (results == 0) return 1;
-  const int64_t per_block = skeleton == Skeleton::kRow ? 1 : std::min(results, kColumnsPerBlock);
-  const int64_t blocks = Ceiling(results, per_block);
-  const int64_t parts =
-      std::min(Ceiling(kTargetBlocks, blocks), length / Ceiling(kMinElementsPerBlock, per_block));
-  const bool repays = blocks < kEnoughBlocks && parts >= kWorthALaunch;
-  return std::max(repays ? parts : 1, Ceiling(length, kMaxLength));
-}
 
 // The first reduced axis that is long enough, else the longest.
 int AxisToCut(const ir::Space& space, int64_t parts) {
