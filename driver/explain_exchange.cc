@@ -62,6 +62,7 @@ void ExchangeGroup::Side::Add(tdsl::Box box) {
 ExchangeGroup::ExchangeGroup(const ir::Mesh& mesh, const ir::Exchange& exchange,
                              const ir::Device& first, int element_bytes)
     : element_bytes_(element_bytes),
+      is_halo_(exchange.halo),
       is_grid_(IsGrid(exchange.have, exchange.group) && IsGrid(exchange.need, exchange.group)) {
   mesh.ForEachInGroup(exchange.group, first, [&](const ir::Device& member) {
     have_.Add(backend::OnDevice(exchange.have, member));
@@ -149,7 +150,7 @@ ExchangeGroup::Work ExchangeGroup::Plan(int member) const {
     have.push_back(have_.boxes[candidate]);
     need.push_back(need_.boxes[candidate]);
   }
-  const ExchangePlan plan = PlanExchange(have, need, self, element_bytes_);
+  const ExchangePlan plan = PlanExchange(have, need, self, element_bytes_, is_halo_);
 
   std::vector<tdsl::Box> reads;
   std::vector<tdsl::Box> packed;
@@ -162,7 +163,7 @@ ExchangeGroup::Work ExchangeGroup::Plan(int member) const {
   };
   Cost cost{.launches = Launches(plan.pack) + Launches(plan.unpack),
             .collectives = !plan.sends.empty() || !plan.receives.empty()};
-  read_for(self, true);
+  if (!is_halo_) read_for(self, true);
   for (const Transfer& send : plan.sends) {
     cost.bytes_sent += send.bytes;
     read_for(send.peer, send.address.buffer == Address::kStaging);

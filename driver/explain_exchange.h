@@ -51,6 +51,7 @@ class ExchangeGroup {
   Work Plan(int member) const;
 
   int element_bytes_;
+  bool is_halo_;
   bool is_grid_;  // Whether each side's boxes are all the combinations of its ranges.
   Side have_;
   Side need_;

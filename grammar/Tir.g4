@@ -73,7 +73,10 @@ collective
   : (kind = ('all_reduce' | 'reduce_scatter') ID | kind = ('all_gather' | 'all_to_all'))
     VALUE 'over' meshAxes resultTypes? reason?
   ;
-exchange : 'exchange' VALUE 'over' meshAxes 'have' have = box 'need' need = box resultTypes? reason?;
+exchange
+  : 'exchange' halo = 'halo'? VALUE 'over' meshAxes 'have' have = box 'need' need = box
+    resultTypes? reason?
+  ;
 box : '[' (interval (',' interval)*)? ']';
 interval : index '+:' index ('step' MINUS? INTEGER)?;
 reason : 'because' STRING;
@@ -119,7 +122,7 @@ name
   : ID | STRING | AT | DESCENDING | ENTER | EXPORT | INOUT | LIBRARY | PARTITIONED | REPLICATED
   | TF32 | UPDATE | 'all_gather' | 'all_reduce' | 'all_to_all' | 'along' | 'as' | 'because' | 'call'
   | 'check' | 'clamp' | 'compute' | 'define' | 'else' | 'exchange' | 'extern' | 'false' | 'fft' | 'fn'
-  | 'for' | 'from' | 'fusion' | 'have' | 'identity' | 'if' | 'in' | 'index' | 'inf' | 'leave' | 'loc'
+  | 'for' | 'from' | 'fusion' | 'halo' | 'have' | 'identity' | 'if' | 'in' | 'index' | 'inf' | 'leave' | 'loc'
   | 'mesh' | 'nan' | 'need' | 'over' | 'partial' | 'pick' | 'rank' | 'reduce' | 'reduce_scatter'
   | 'reshape' | 'reshard' | 'return' | 'scan' | 'scatter' | 'sort' | 'source' | 'step' | 'symbol' | 'to'
   | 'true' | 'while' | 'with' | 'yield'

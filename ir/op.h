@@ -223,6 +223,8 @@ struct Exchange {
   Box have;
   Box need;
   std::string reason;
+  // Whether the result holds only what the device lacks. Where `have` is, it means nothing.
+  bool halo = false;
 
   bool operator==(const Exchange&) const = default;
 };

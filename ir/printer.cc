@@ -374,8 +374,9 @@ class FunctionPrinter {
       return IndexText(interval.begin) + " +: " + IndexText(interval.count) +
              (interval.step == 1 ? "" : fmt::format(" step {}", interval.step));
     };
-    Write("exchange {} over {} have [{}] need [{}]", Uses(op.operands), AxesText(exchange.group),
-          List(exchange.have, text_of), List(exchange.need, text_of));
+    Write("exchange {}{} over {} have [{}] need [{}]", exchange.halo ? "halo " : "",
+          Uses(op.operands), AxesText(exchange.group), List(exchange.have, text_of),
+          List(exchange.need, text_of));
     WriteResultTypes(op);
     WriteReason(exchange.reason);
   }

@@ -169,16 +169,18 @@ Step StepBuilder::Collective(const ir::Op& op, const ir::Collective& collective)
 Step StepBuilder::Exchange(const ir::Op& op, const ir::Exchange& exchange, int at) {
   source_.UseHeader("runtime/host/exchange.h");
   const ir::ValueId in = op.operands[0];
-  variables_.Define(op.results[0], absl::StrCat(variables_.NameOf(in), "_needed"));
+  variables_.Define(op.results[0],
+                    absl::StrCat(variables_.NameOf(in), exchange.halo ? "_halo" : "_needed"));
   const int64_t received =
       BoundsOf(mesh_, exchange).received * ir::SizeOf(function_.type(in).dtype);
   const std::string what = fmt::format("Exchange over {}, receiving at most {}",
                                        mesh_.Describe(exchange.group), DescribeBytes(received));
   return {Sentence(what, exchange.reason),
-          Issue("tdsl::Exchange", {source_.UseGroup(exchange.group), variables_.Pointer(in),
-                                   variables_.Pointer(op.results[0]), variables_.Staging(at),
-                                   cuda::Argument("have", BoxOfRank(exchange.have)),
-                                   cuda::Argument("need", BoxOfRank(exchange.need))})};
+          Issue(exchange.halo ? "tdsl::ExchangeHalo" : "tdsl::Exchange",
+                {source_.UseGroup(exchange.group), variables_.Pointer(in),
+                 variables_.Pointer(op.results[0]), variables_.Staging(at),
+                 cuda::Argument("have", BoxOfRank(exchange.have)),
+                 cuda::Argument("need", BoxOfRank(exchange.need))})};
 }
 
 Expr StepBuilder::BoxOfRank(const ir::Box& box) {

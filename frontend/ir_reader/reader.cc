@@ -328,9 +328,9 @@ class FunctionReader {
   }
 
   Values Read(Tir::ExchangeContext* tree, ir::Op& op) const {
-    const ir::Exchange& exchange =
-        op.kind.emplace<ir::Exchange>(parts_.MeshAxes(tree->meshAxes()), parts_.Box(tree->have),
-                                      parts_.Box(tree->need), Reason(tree->reason()));
+    const ir::Exchange& exchange = op.kind.emplace<ir::Exchange>(
+        parts_.MeshAxes(tree->meshAxes()), parts_.Box(tree->have), parts_.Box(tree->need),
+        Reason(tree->reason()), tree->halo != nullptr);
     ir::TensorType type{Operand(tree->VALUE(), op).dtype};
     for (const ir::Interval& interval : exchange.need) type.shape.push_back({interval.count});
     return {{type}};

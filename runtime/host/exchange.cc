@@ -23,7 +23,7 @@ Status SendAndReceive(const ExchangePlan& plan, const ExchangeBuffers& buffers,
 }  // namespace
 
 void Exchange(Call& call, const Group& group, const void* source, void* result, void* staging,
-              BoxOfRank have, BoxOfRank need, int element_bytes) {
+              BoxOfRank have, BoxOfRank need, int element_bytes, bool halo) {
   const ScopedStep step(call, "exchange");
   const Context& context = call.context();
   const Mesh& mesh = context.program.mesh;
@@ -35,7 +35,7 @@ void Exchange(Call& call, const Group& group, const void* source, void* result, 
     needs.push_back(need(peer));
   }
   const ExchangePlan plan =
-      PlanExchange(haves, needs, mesh.Position(group, context.coordinates), element_bytes);
+      PlanExchange(haves, needs, mesh.Position(group, context.coordinates), element_bytes, halo);
   const ExchangeBuffers buffers = {{static_cast<char*>(const_cast<void*>(source)),
                                     static_cast<char*>(result), static_cast<char*>(staging)}};
 

@@ -15,7 +15,7 @@ using BoxOfRank = FunctionRef<Box(const Coordinates&)>;
 namespace internal {
 
 void Exchange(Call& call, const Group& group, const void* source, void* result, void* staging,
-              BoxOfRank have, BoxOfRank need, int element_bytes);
+              BoxOfRank have, BoxOfRank need, int element_bytes, bool halo);
 
 }  // namespace internal
 
@@ -24,7 +24,14 @@ void Exchange(Call& call, const Group& group, const void* source, void* result, 
 template <typename T>
 void Exchange(Call& call, const Group& group, const T* source, T* result, void* staging,
               BoxOfRank have, BoxOfRank need) {
-  internal::Exchange(call, group, source, result, staging, have, need, sizeof(T));
+  internal::Exchange(call, group, source, result, staging, have, need, sizeof(T), /*halo=*/false);
+}
+
+// The same for kernels that read the rank's own box from `source`: in `result` it stays unwritten.
+template <typename T>
+void ExchangeHalo(Call& call, const Group& group, const T* source, T* result, void* staging,
+                  BoxOfRank have, BoxOfRank need) {
+  internal::Exchange(call, group, source, result, staging, have, need, sizeof(T), /*halo=*/true);
 }
 
 }  // namespace tdsl

@@ -114,9 +114,9 @@ int64_t StridedCopy::Bytes() const {
 }
 
 ExchangePlan PlanExchange(std::span<const Box> have, std::span<const Box> need, int self,
-                          int element_bytes) {
+                          int element_bytes, bool halo) {
   Planner planner(have[self], need[self], element_bytes);
-  if (const auto piece = Piece(have[self], need[self])) planner.Keep(*piece);
+  if (const auto piece = Piece(have[self], need[self]); piece && !halo) planner.Keep(*piece);
   for (int peer = 0; peer < static_cast<int>(have.size()); ++peer) {
     if (peer == self) continue;
     if (const auto piece = Piece(have[self], need[peer])) planner.Send(peer, *piece);

@@ -55,7 +55,8 @@ struct ExchangePlan {
 
 // The plan of the rank at position `self` in a group whose ranks hold the boxes `have` of a tensor
 // and must end up with the boxes `need`. The former are disjoint, have step 1 and cover the latter.
+// For a `halo`, what the rank has already is not copied.
 ExchangePlan PlanExchange(std::span<const Box> have, std::span<const Box> need, int self,
-                          int element_bytes);
+                          int element_bytes, bool halo = false);
 
 }  // namespace tdsl

@@ -7,9 +7,12 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
+#include "ir/bounds.h"
+#include "ir/matmul.h"
 #include "transforms/partition/needs.h"
 #include "transforms/partition/ops.h"
 #include "transforms/sharding/partials.h"
+#include "transforms/substitute.h"
 
 namespace tdsl::transforms {
 namespace {
@@ -48,6 +51,29 @@ ir::NodeId LoadHeld(ir::ComputeBuilder& body, const Held& held, ir::Read read) {
   return body.Load(held.value, std::move(read.indices), std::move(read.guards));
 }
 
+// From the shard where the element is the device's own, and else from the halo.
+ir::NodeId LoadAround(ir::ComputeBuilder& body, const Held& shard, const Held& halo,
+                      const ir::Shape& whole, const ir::Read& read) {
+  std::vector<Index> own;
+  for (int d = 0; d < whole.size(); ++d) {
+    if (Covers(shard.region, halo.region, whole, d)) continue;
+    const ir::Interval& along = shard.region.box[d];
+    for (const Index& guard : {read.indices[d] - along.begin, along.last() - read.indices[d]}) {
+      if (!IsNeverNegative(guard, body.space())) own.push_back(guard);
+    }
+  }
+  const auto load = [&](const Held& from, std::vector<Index> guards) {
+    guards.insert(guards.end(), read.guards.begin(), read.guards.end());
+    return LoadHeld(body, from, {read.operand, read.indices, std::move(guards)});
+  };
+  ir::NodeId element = load(shard, own);
+  for (const Index& guard : own) {
+    element = body.Call(ir::ScalarOp::kWhere,
+                        {body.Satisfied({{guard}}), element, load(halo, {-guard - 1})});
+  }
+  return element;
+}
+
 // The values of an axis of `extent` at which the subscript lies in `shard`.
 ir::Interval Landing(const Stride& stride, const Index& extent, const ir::Interval& shard) {
   const int64_t step = std::abs(stride.step);
@@ -75,12 +101,18 @@ void PartitionCompute(Holdings& holdings, const ir::Op& op) {
 
   const ir::Sharding& sharding = holdings.ShardingOf(op.results[0]);
   const bool takes_shares = sharding.partial.size() > newly_partial;
+  // A library takes its operands in one piece, and an exchange alone may do all that a move does.
+  const bool takes_halos = !AsContraction(whole, op) && AsMove(op) == nullptr;
   const std::vector<Region> needs = RegionsRead(whole, op, part.points);
   auto need = needs.begin();
   ir::ComputeBuilder body(holdings.builder().function(), part.space);
   const auto yields = body.Inline(op, part.position, [&](ValueId value, ir::Read read) {
-    return LoadHeld(body, takes_shares ? holdings.ShardOf(value) : holdings.Fetch(value, *need++),
-                    std::move(read));
+    if (takes_shares) return LoadHeld(body, holdings.ShardOf(value), std::move(read));
+    const Region& region = *need++;
+    if (const auto halo = takes_halos ? holdings.FetchHalo(value, region) : std::nullopt) {
+      return LoadAround(body, holdings.ShardOf(value), *halo, whole.type(value).shape, read);
+    }
+    return LoadHeld(body, holdings.Fetch(value, region), std::move(read));
   });
 
   ir::Op local = op;

@@ -1,5 +1,8 @@
 #include "transforms/partition/holdings.h"
 
+#include <utility>
+
+#include "absl/algorithm/container.h"
 #include "fmt/format.h"
 #include "ir/regions.h"
 #include "transforms/partition/reduce.h"
@@ -77,20 +80,39 @@ Held Holdings::Fetch(ValueId value, const Region& need) {
   return copies.back();
 }
 
+std::optional<Held> Holdings::FetchHalo(ValueId value, const Region& need) {
+  Complete(value, need);
+  State& state = states_[value];
+  const ir::Shape& shape = whole_.type(value).shape;
+  const auto covers = [&](const Held& held) { return Covers(held.region, need, shape); };
+  if (absl::c_any_of(state.copies, covers)) return std::nullopt;
+  const Region& own = ShardOf(value).region;
+  for (int d = 0; d < shape.size(); ++d) {
+    if (need.axes[d] != own.axes[d] && !Covers(own, need, shape, d)) return std::nullopt;
+  }
+  if (const auto known = absl::c_find_if(state.halos, covers); known != state.halos.end())
+    return *known;
+  state.halos.push_back(transfers_.Move(ShardOf(value), need, SubjectFor(value)));
+  builder_.function().body.ops.back().As<ir::Exchange>()->halo = true;
+  const std::string& name = whole_[value].name;
+  builder_.function()[state.halos.back().value].name = name.empty() ? "halo" : name + "_halo";
+  return state.halos.back();
+}
+
 Held Holdings::FetchShard(ValueId value, const Split& axes) {
   const Region need = Region::Of(whole_.type(value).shape, axes, mesh_);
   return transfers_.Narrow(Fetch(value, need), need);
 }
 
 ir::Block Holdings::BuildRegion(const ir::Op& op, absl::FunctionRef<void()> build) {
-  std::vector<size_t> counts;
+  std::vector<State> before;
   for (ValueId value : op.operands) {
     Complete(value, Region(ShardOf(value).region));
-    counts.push_back(states_[value].copies.size());
+    before.push_back(states_[value]);
   }
   ir::Block region = BuildBlock(builder_.function(), build);
   // Copies that were fetched inside are not visible after it.
-  for (int i = 0; i < counts.size(); ++i) states_[op.operands[i]].copies.resize(counts[i]);
+  for (int i = 0; i < before.size(); ++i) states_[op.operands[i]] = std::move(before[i]);
   Serve(op);
   return region;
 }

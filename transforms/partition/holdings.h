@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,8 @@ class Holdings {
   // A copy of `value` that covers `need`, and one that is exactly a shard.
   Held Fetch(ir::ValueId value, const Region& need);
   Held FetchShard(ir::ValueId value, const Split& axes);
+  // Where `need` is about the device's own shard, only the rest of it: the shard is not copied.
+  std::optional<Held> FetchHalo(ir::ValueId value, const Region& need);
 
   // The ops that `build` adds, as a region of the loop or branch `op`.
   ir::Block BuildRegion(const ir::Op& op, absl::FunctionRef<void()> build);
@@ -44,6 +47,7 @@ class Holdings {
     const ir::Op* definition = nullptr;
     bool is_partial = false;
     std::vector<Held> copies;  // The first is its shard; the rest were fetched from that.
+    std::vector<Held> halos;
   };
 
   void NameAfter(ir::ValueId value, ir::ValueId copy);
