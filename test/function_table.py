@@ -3,16 +3,17 @@
 A row is an expression that reads the same in tdsl and in Python, where `references` gives the names
 their NumPy meaning; or it is `tdsl => Python`. Rows end at a line's end or at two spaces.
 
-| Name | Is |
-| T, M, N | the element type, and the sizes |
-| x, y, cube, v | T[M, N] twice, T[3, M, N] and T[N] |
-| p | T[M, N], between 0 and 1 |
-| image | T[M, 4, N, 3, 4] |
-| w | T[4, 4, 2, 2, 2] |
-| a | T[M, N, N], positive definite |
-| mask | bool[M, N] |
-| ids | i32[M, N], each in 0..N |
-| key | u32[2] |
+    T, M, N  the element type, and the sizes
+    x, y     T[M, N]
+    p        T[M, N], between 0 and 1
+    v        T[N]
+    cube     T[3, M, N]
+    a        T[M, N, N], positive definite
+    image    T[M, 4, N, 3, 4]
+    w        T[4, 4, 2, 2, 2]
+    mask     bool[M, N]
+    ids      i32[M, N], each in 0..N
+    key      u32[2]
 """
 
 BOOL = {"bool"}
@@ -48,7 +49,7 @@ ELEMENTWISE = [
         copysign(x, v)  signbit(x)  fma(x, y, v)
         nextafter(x, y) > x => y > x""",
     ),
-    (WIDE, "complex(x, v)"),
+    (FLOAT, "complex(x, v)"),
     (BOOL, "logical_not(x)  logical_and(x, v)  logical_or(x, y)  logical_xor(x, y)"),
     (BOOL | INTEGER, "bitwise_invert(x)  bitwise_and(x, v)  bitwise_or(x, y)  bitwise_xor(x, y)"),
     (
@@ -212,7 +213,7 @@ LINALG = [
         product(linalg.qr(x)) => x
         linalg.eigvalsh(a)  from_eigh(linalg.eigh(a)) => a
         linalg.svdvals(x)  from_svd(linalg.svd(x, full_matrices = false)) => x
-        linalg.pinv(x)  linalg.matrix_power(a, -2)""",
+        linalg.pinv(x)  linalg.matrix_power(a, -2)  linalg.matrix_power(a, 0)""",
     ),
     (
         WIDE | COMPLEX,

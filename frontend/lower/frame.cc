@@ -5,6 +5,7 @@
 #include "fmt/format.h"
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/expressions.h"
+#include "frontend/lower/name_advice.h"
 #include "frontend/lower/program.h"
 #include "frontend/lower/sizes.h"
 
@@ -63,10 +64,10 @@ Operand Frame::LookUp(std::string_view name, const ir::Location& location) {
   }
   const std::optional<int> axis = session().MeshAxisNamed(name);
   if (axis && !emitter.manual_axes.empty()) return {Axes{{*axis}}, location};
-  std::vector<std::string> known = BuiltinNames();
+  std::vector<std::string> known;
   for (const auto& [global, value] : unit.globals) known.push_back(global);
   for (const Binding& binding : bindings_) known.emplace_back(binding.name);
-  std::string advice = ir::SuggestNearest(name, known);
+  std::string advice = AdviceForUnknown(name, std::move(known));
   if (IsLibraryModule(name)) advice = fmt::format("; write 'import {};' first", name);
   if (axis) advice = "; a mesh axis is not a value";
   return {session().Error(location, fmt::format("unknown name '{}'{}", name, advice)), location};

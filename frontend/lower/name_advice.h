@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tdsl::frontend {
+
+// What to append to "unknown name", given the names that the program declares; or nothing.
+std::string AdviceForUnknown(std::string_view name, std::vector<std::string> declared);
+
+}  // namespace tdsl::frontend
