@@ -26,5 +26,8 @@ target_link_libraries(tdsl PRIVATE
 add_dependencies(tdsl tdsl_emulator_plugin tdsl_emulator_kit)
 set_target_properties(tdsl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+# The command keeps track of what is out of date.
+add_custom_target(tdsl_prebuilt ALL COMMAND tdsl prebuild COMMENT "Prebuilding the GPU runtime")
+
 # Optimizing CLI11 is the longest step of the build, and saves nothing that a user would notice.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

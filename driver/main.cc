@@ -20,6 +20,8 @@ constexpr int kBadUsage = 2;
 
 using Words = std::vector<std::string>;
 
+Words Architectures() { return {"sm_80", "sm_90"}; }
+
 struct Options {
   ProgramOptions program;
   CompileOptions compile;
@@ -27,6 +29,7 @@ struct Options {
   ExplainOptions explain;
   RunOptions run;
   BenchOptions bench;
+  Words archs = Architectures();
 };
 
 std::pair<std::string, std::string> SplitSetting(const std::string& flag, std::string_view text) {
@@ -80,7 +83,7 @@ CLI::App& AddCommand(CLI::App& app, const std::string& name, const std::string& 
       ->required();
   AddOverrides(command, program.frontend);
   command.add_option("--arch", program.arch, "The GPU generation to compile for")
-      ->check(CLI::IsMember({"sm_80", "sm_90"}));
+      ->check(CLI::IsMember(Architectures()));
   command.option_defaults()->group("TRACING, ON STANDARD ERROR");
   command.add_flag("--print-before-all", program.trace.print_before, "The IR before each pass");
   command.add_flag("--print-after-all", program.trace.print_after, "The IR after each pass");
@@ -169,6 +172,11 @@ void AddCommands(CLI::App& app, Options& options, absl::Status& status) {
       ->allow_extra_args(false)
       ->check(CLI::IsMember(PassNames()));
   opt.callback([&] { status = Opt(program, options.passes); });
+
+  CLI::App& prebuild = *app.add_subcommand("prebuild", "Build the GPU runtime, beside the command");
+  prebuild.add_option("--arch", options.archs, "Only for these GPU generations")
+      ->check(CLI::IsMember(Architectures()));
+  prebuild.callback([&] { status = PrebuildRuntime(options.archs); });
 }
 
 int Main(int argc, char** argv) {

@@ -36,4 +36,8 @@ std::map<std::string_view, std::string_view> RuntimeFilesFor(const std::set<std:
   return files;
 }
 
+std::map<std::string_view, std::string_view> AllRuntimeFiles() {
+  return {RuntimeFiles().begin(), RuntimeFiles().end()};
+}
+
 }  // namespace tdsl::backend

@@ -11,4 +11,7 @@ namespace tdsl::backend {
 // all that those include.
 std::map<std::string_view, std::string_view> RuntimeFilesFor(const std::set<std::string>& headers);
 
+// The same, for the whole runtime.
+std::map<std::string_view, std::string_view> AllRuntimeFiles();
+
 }  // namespace tdsl::backend

@@ -52,4 +52,6 @@ struct BenchOptions {
 };
 absl::Status Bench(const ProgramOptions& program, const BenchOptions& options);
 
+absl::Status PrebuildRuntime(const std::vector<std::string>& archs);
+
 }  // namespace tdsl::driver

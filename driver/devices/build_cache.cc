@@ -13,6 +13,7 @@
 #include <chrono>
 #include <functional>
 #include <future>
+#include <set>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
@@ -51,6 +52,12 @@ absl::StatusOr<fs::path> OpenCache() {
   return folder;
 }
 
+// Whoever can write here can replace this program too.
+fs::path PrebuiltFolder() {
+  std::error_code ignored;
+  return fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path() / "lib/prebuilt";
+}
+
 absl::StatusOr<uintmax_t> Capacity() {
   const std::string_view text = Variable("TDSL_CACHE_MEGABYTES");
   uint32_t megabytes = kDefaultMegabytes;
@@ -78,6 +85,11 @@ absl::StatusOr<std::string> Key(const Recipe& recipe) {
     add(fmt::format("{} {} {}", tool.st_size, tool.st_mtim.tv_sec, tool.st_mtim.tv_nsec));
   }
   return Digest(facts);
+}
+
+absl::StatusOr<fs::path> EntryName(const Recipe& recipe) {
+  ABSL_ASSIGN_OR_RETURN(const std::string key, Key(recipe));
+  return fs::path(key).replace_extension(recipe.product.extension());
 }
 
 // Removes the entries that were used least recently, and what killed runs left behind. Other runs
@@ -110,21 +122,27 @@ void Trim(const fs::path& cache, uintmax_t capacity) {
 // Takes hold of a product, or says why it is of no use.
 using Opener = absl::FunctionRef<absl::Status(const fs::path&)>;
 
-absl::Status Gather(const Recipe& recipe, const fs::path& folder) {
-  for (const backend::GeneratedFile& file : recipe.files) {
-    ABSL_RETURN_IF_ERROR(WriteFile(folder / file.path, file.text));
-  }
+// Runs `work` on all of them at once, and gives the first failure.
+absl::Status SideBySide(const std::vector<Recipe>& recipes,
+                        absl::FunctionRef<absl::Status(const Recipe&)> work) {
   std::vector<std::future<absl::Status>> builds;
-  builds.reserve(recipe.parts.size());
-  for (const Recipe& part : recipe.parts) {
-    builds.push_back(std::async(std::launch::async, [&]() -> absl::Status {
-      ABSL_ASSIGN_OR_RETURN(const MappedFile product, BuildAndRead(part));
-      return WriteFile(folder / part.product, product.bytes);
-    }));
+  builds.reserve(recipes.size());
+  for (const Recipe& recipe : recipes) {
+    builds.push_back(std::async(std::launch::async, work, std::cref(recipe)));
   }
   absl::Status status;
   for (std::future<absl::Status>& build : builds) status.Update(build.get());
   return status;
+}
+
+absl::Status Gather(const Recipe& recipe, const fs::path& folder) {
+  for (const backend::GeneratedFile& file : recipe.files) {
+    ABSL_RETURN_IF_ERROR(WriteFile(folder / file.path, file.text));
+  }
+  return SideBySide(recipe.parts, [&](const Recipe& part) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const MappedFile product, BuildAndRead(part));
+    return WriteFile(folder / part.product, product.bytes);
+  });
 }
 
 absl::Status Build(const Recipe& recipe, const fs::path& entry, Opener open) {
@@ -139,8 +157,9 @@ absl::Status Build(const Recipe& recipe, const fs::path& entry, Opener open) {
 absl::Status Obtain(const Recipe& recipe, Opener open) {
   ABSL_ASSIGN_OR_RETURN(const uintmax_t capacity, Capacity());
   ABSL_ASSIGN_OR_RETURN(const fs::path cache, OpenCache());
-  ABSL_ASSIGN_OR_RETURN(const std::string key, Key(recipe));
-  const fs::path entry = (cache / key).replace_extension(recipe.product.extension());
+  ABSL_ASSIGN_OR_RETURN(const fs::path name, EntryName(recipe));
+  if (open(PrebuiltFolder() / name).ok()) return absl::OkStatus();
+  const fs::path entry = cache / name;
   if (open(entry).ok()) {
     std::error_code ignored;
     fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
@@ -151,14 +170,19 @@ absl::Status Obtain(const Recipe& recipe, Opener open) {
   return status;
 }
 
+absl::StatusOr<MappedFile> MapProduct(const Recipe& recipe, const fs::path& path) {
+  ABSL_ASSIGN_OR_RETURN(MappedFile product, MapFile(path));
+  if (product.bytes.starts_with(ELFMAG)) return product;
+  return Error("'{}' did not produce machine code", recipe.command.front());
+}
+
 }  // namespace
 
 absl::StatusOr<MappedFile> BuildAndRead(const Recipe& recipe) {
   MappedFile product;
   ABSL_RETURN_IF_ERROR(Obtain(recipe, [&](const fs::path& path) -> absl::Status {
-    ABSL_ASSIGN_OR_RETURN(product, MapFile(path));
-    if (product.bytes.starts_with(ELFMAG)) return absl::OkStatus();
-    return Error("'{}' did not produce machine code", recipe.command.front());
+    ABSL_ASSIGN_OR_RETURN(product, MapProduct(recipe, path));
+    return absl::OkStatus();
   }));
   return product;
 }
@@ -171,6 +195,27 @@ absl::StatusOr<void*> BuildAndLoad(const Recipe& recipe) {
     return Error("cannot load the built program: {}", dlerror());
   }));
   return library;
+}
+
+absl::Status Prebuild(const std::vector<Recipe>& recipes) {
+  const fs::path folder = PrebuiltFolder();
+  std::error_code error;
+  fs::create_directories(folder, error);
+  ABSL_RETURN_IF_ERROR(FileStatus("create", folder, error));
+  ABSL_RETURN_IF_ERROR(SideBySide(recipes, [&](const Recipe& recipe) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const fs::path name, EntryName(recipe));
+    const auto open = [&](const fs::path& path) { return MapProduct(recipe, path).status(); };
+    return open(folder / name).ok() ? absl::OkStatus() : Build(recipe, folder / name, open);
+  }));
+  std::set<fs::path> wanted;
+  for (const Recipe& recipe : recipes) {
+    ABSL_ASSIGN_OR_RETURN(const fs::path name, EntryName(recipe));
+    wanted.insert(name);
+  }
+  for (const fs::path& path : fs::directory_iterator(folder)) {
+    if (!wanted.contains(path.filename())) fs::remove_all(path, error);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tdsl::driver

@@ -19,8 +19,12 @@ struct Recipe {
   std::vector<fs::path> reads;  // The tools and libraries that it depends on.
 };
 
-// Both build the product first, unless the user's cache has it.
+// Both build the product first, unless it is prebuilt or the user's cache has it.
 absl::StatusOr<MappedFile> BuildAndRead(const Recipe& recipe);
 absl::StatusOr<void*> BuildAndLoad(const Recipe& recipe);
+
+// Makes these products, and no others, the prebuilt ones: a read-only cache beside this program. A
+// failure does not stop the rest.
+absl::Status Prebuild(const std::vector<Recipe>& recipes);
 
 }  // namespace tdsl::driver

@@ -1,8 +1,9 @@
 // The compilers are called directly, since configuring CMake takes longer than they do. The
-// runtime is compiled apart from the program, so that the cache shares it between programs.
+// runtime is compiled apart from the program, so that it can be prebuilt.
 #include "driver/devices/gpu_recipe.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -73,12 +74,14 @@ bool Holds(const Files& files, std::string_view path) {
   return std::ranges::find(files, path, &backend::GeneratedFile::path) != files.end();
 }
 
-Files WithAllTheyInclude(const std::set<std::string>& runtime_sources) {
+Files AsFiles(const std::map<std::string_view, std::string_view>& texts) {
   Files files;
-  for (const auto& [path, text] : backend::RuntimeFilesFor(runtime_sources)) {
-    files.push_back({std::string(path), std::string(text)});
-  }
+  for (const auto& [path, text] : texts) files.push_back({std::string(path), std::string(text)});
   return files;
+}
+
+Files WithAllTheyInclude(const std::string& runtime_file) {
+  return AsFiles(backend::RuntimeFilesFor({runtime_file}));
 }
 
 // Each kind of PTX is another pass over the source, so Hopper's code is for Hopper alone.
@@ -87,96 +90,108 @@ std::string_view Targets(std::string_view arch) {
                          : "arch=compute_80,code=[sm_80,compute_80]";
 }
 
-class RecipeWriter {
- public:
-  RecipeWriter(Toolchain tools, Files folder, const backend::FolderOptions& options)
-      : tools_(std::move(tools)),
-        folder_(std::move(folder)),
-        options_(options),
-        uses_nccl_(Holds(folder_, "runtime/host/communicators.h")) {
-    if (!uses_nccl_) tools_.nccl_root.reset();
+bool IsRuntimeSource(const backend::GeneratedFile& file) {
+  return file.path.starts_with("runtime/") &&
+         (file.path.ends_with(".cc") || file.path.ends_with(".cu"));
+}
+
+bool UsesNccl(const Files& files) { return Holds(files, "runtime/host/communicators.h"); }
+
+Recipe Object(const Toolchain& tools, std::string_view arch, Files files,
+              const std::string& source) {
+  if (NeedsOnlyBlockReduceOfCub(files)) {
+    files.push_back({std::string(kBlockReduce), std::string(kBlockReduceForDevicePass)});
   }
-
-  Recipe Library() const {
-    Recipe recipe = {.parts = Objects(), .product = "library.so"};
-    Command& link = recipe.command = {tools_.host_compiler, "-shared", "-o", recipe.product};
-    for (const Recipe& object : recipe.parts) link.push_back(object.product);
-
-    const auto search = [&](const fs::path& folder) {
-      link.insert(link.end(), {"-L", folder, "-Xlinker", "-rpath", "-Xlinker", folder});
-    };
-    if (tools_.nccl_root) {
-      search(*tools_.nccl_root / "lib");
-      recipe.reads.push_back(*tools_.nccl_root / "lib" / kNcclLibrary);
-    }
-    const fs::path toolkit = tools_.nvcc.parent_path().parent_path();
-    search(toolkit / "lib64");
-    search(toolkit / "lib");
-    if (uses_nccl_) link.push_back(fmt::format("-l:{}", kNcclLibrary));
-    if (Holds(folder_, "runtime/host/matmul.h")) link.emplace_back("-lcublasLt");
-    if (Holds(folder_, "runtime/host/fft.h")) link.emplace_back("-lcufft");
-    link.insert(link.end(), {"-lcudart", "-ldl", "-pthread"});
-    return recipe;
+  std::string product = source + ".o";
+  std::ranges::replace(product, '/', '-');
+  Recipe recipe = {
+      .files = std::move(files), .product = product, .reads = {tools.nvcc, tools.host_compiler}};
+  Command& nvcc = recipe.command = {tools.nvcc, "-ccbin", tools.host_compiler, "-std=c++20"};
+  nvcc.emplace_back("-Xcompiler=-fPIC,-fvisibility=hidden,-fvisibility-inlines-hidden,-pipe");
+  nvcc.insert(nvcc.end(), {"-DNDEBUG", "-I.", "-c", source, "-o", product});
+  if (source.ends_with(".cu")) {
+    // Kernels are always optimized. A schedule need not be: a repeated call replays a graph.
+    nvcc.insert(nvcc.end(), {std::string(backend::kKernelFlag), "--threads=2"});
+    nvcc.push_back(fmt::format("-gencode={}", Targets(arch)));
+  } else {
+    nvcc.emplace_back("-O1");
   }
-
- private:
-  std::vector<Recipe> Objects() const {
-    std::vector<Recipe> objects = {Object(
-        folder_, options_.with_runner ? std::string(backend::kRunnerSource) : folder_[0].path)};
-    std::set<std::string> host_sources;
-    std::string all_in_one;  // Their headers take longer to compile than they do.
-    for (const auto& [path, text] : folder_) {
-      if (!path.starts_with("runtime/")) continue;
-      if (path.ends_with(".cu")) objects.push_back(Object(WithAllTheyInclude({path}), path));
-      if (path.ends_with(".cc")) {
-        host_sources.insert(path);
-        all_in_one += fmt::format("#include \"{}\"\n", path);
-      }
-    }
-    Files host = WithAllTheyInclude(host_sources);
-    host.push_back({"runtime.cc", all_in_one});
-    objects.push_back(Object(std::move(host), "runtime.cc"));
-    return objects;
+  if (tools.nccl_root && UsesNccl(recipe.files)) {
+    nvcc.insert(nvcc.end(), {"-I", *tools.nccl_root / "include"});
+    recipe.reads.push_back(*tools.nccl_root / "include/nccl.h");
   }
+  return recipe;
+}
 
-  Recipe Object(Files files, const std::string& source) const {
-    if (NeedsOnlyBlockReduceOfCub(files)) {
-      files.push_back({std::string(kBlockReduce), std::string(kBlockReduceForDevicePass)});
-    }
-    std::string product = source + ".o";
-    std::ranges::replace(product, '/', '-');
-    Recipe recipe = {.files = std::move(files),
-                     .product = product,
-                     .reads = {tools_.nvcc, tools_.host_compiler}};
-    Command& nvcc = recipe.command = {tools_.nvcc, "-ccbin", tools_.host_compiler, "-std=c++20"};
-    nvcc.emplace_back("-Xcompiler=-fPIC,-fvisibility=hidden,-fvisibility-inlines-hidden,-pipe");
-    nvcc.insert(nvcc.end(), {"-DNDEBUG", "-I.", "-c", source, "-o", product});
-    if (source.ends_with(".cu")) {
-      // Kernels are always optimized. A schedule need not be: a repeated call replays a graph.
-      nvcc.insert(nvcc.end(), {std::string(backend::kKernelFlag), "--threads=2"});
-      nvcc.push_back(fmt::format("-gencode={}", Targets(options_.arch)));
+// For the runtime's sources among `files`. No object depends on which of the others are wanted.
+// Those that every program has make one, since their headers take longer to compile than they do.
+std::vector<Recipe> RuntimeObjects(const Toolchain& tools, std::string_view arch,
+                                   const Files& files) {
+  Files core = WithAllTheyInclude("runtime/host/api.h");
+  std::string all_in_one;
+  std::vector<Recipe> objects;
+  for (const backend::GeneratedFile& file : files) {
+    if (!IsRuntimeSource(file)) continue;
+    const std::string& path = file.path;
+    if (Holds(core, path)) {
+      all_in_one += fmt::format("#include \"{}\"\n", path);
     } else {
-      nvcc.emplace_back("-O1");
+      objects.push_back(Object(tools, arch, WithAllTheyInclude(path), path));
     }
-    if (tools_.nccl_root) {
-      nvcc.insert(nvcc.end(), {"-I", *tools_.nccl_root / "include"});
-      recipe.reads.push_back(*tools_.nccl_root / "include/nccl.h");
-    }
-    return recipe;
   }
+  core.push_back({"runtime.cc", all_in_one});
+  objects.push_back(Object(tools, arch, std::move(core), "runtime.cc"));
+  return objects;
+}
 
-  Toolchain tools_;
-  Files folder_;
-  const backend::FolderOptions& options_;
-  bool uses_nccl_;
-};
+Recipe Library(const Toolchain& tools, const Files& folder, std::vector<Recipe> objects) {
+  Recipe recipe = {.parts = std::move(objects), .product = "library.so"};
+  Command& link = recipe.command = {tools.host_compiler, "-shared", "-o", recipe.product};
+  for (const Recipe& object : recipe.parts) link.push_back(object.product);
+
+  const auto search = [&](const fs::path& libraries) {
+    link.insert(link.end(), {"-L", libraries, "-Xlinker", "-rpath", "-Xlinker", libraries});
+  };
+  if (tools.nccl_root && UsesNccl(folder)) {
+    search(*tools.nccl_root / "lib");
+    recipe.reads.push_back(*tools.nccl_root / "lib" / kNcclLibrary);
+  }
+  const fs::path toolkit = tools.nvcc.parent_path().parent_path();
+  search(toolkit / "lib64");
+  search(toolkit / "lib");
+  if (UsesNccl(folder)) link.push_back(fmt::format("-l:{}", kNcclLibrary));
+  if (Holds(folder, "runtime/host/matmul.h")) link.emplace_back("-lcublasLt");
+  if (Holds(folder, "runtime/host/fft.h")) link.emplace_back("-lcufft");
+  link.insert(link.end(), {"-lcudart", "-ldl", "-pthread"});
+  return recipe;
+}
 
 }  // namespace
 
 absl::StatusOr<Recipe> GpuRecipe(const ir::Module& module, const backend::FolderOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(Toolchain tools, FindToolchain());
-  return RecipeWriter(std::move(tools), backend::GenerateFolder(module, options), options)
-      .Library();
+  ABSL_ASSIGN_OR_RETURN(const Toolchain tools, FindToolchain());
+  const Files folder = backend::GenerateFolder(module, options);
+  const std::string source(options.with_runner ? backend::kRunnerSource : folder[0].path);
+  std::vector<Recipe> objects = RuntimeObjects(tools, options.arch, folder);
+  Files own = folder;
+  std::erase_if(own, IsRuntimeSource);
+  objects.insert(objects.begin(), Object(tools, options.arch, std::move(own), source));
+  return Library(tools, folder, std::move(objects));
+}
+
+absl::StatusOr<std::vector<Recipe>> RuntimeRecipes(const std::vector<std::string>& archs) {
+  ABSL_ASSIGN_OR_RETURN(const Toolchain tools, FindToolchain());
+  const Files files = AsFiles(backend::AllRuntimeFiles());
+  std::vector<Recipe> recipes;
+  for (const std::string& arch : archs) {
+    for (Recipe& object : RuntimeObjects(tools, arch, files)) {
+      // Host code is the same for every architecture.
+      if (std::ranges::find(recipes, object.command, &Recipe::command) == recipes.end()) {
+        recipes.push_back(std::move(object));
+      }
+    }
+  }
+  return recipes;
 }
 
 }  // namespace tdsl::driver

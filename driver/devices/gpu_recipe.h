@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "backend/folder.h"
 #include "driver/devices/build_cache.h"
@@ -9,5 +12,8 @@ namespace tdsl::driver {
 
 // How to build a fused module's folder into a library for GPUs. No GPU is needed.
 absl::StatusOr<Recipe> GpuRecipe(const ir::Module& module, const backend::FolderOptions& options);
+
+// Every part that GpuRecipe can take from the runtime, for each of these architectures.
+absl::StatusOr<std::vector<Recipe>> RuntimeRecipes(const std::vector<std::string>& archs);
 
 }  // namespace tdsl::driver

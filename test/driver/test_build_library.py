@@ -1,12 +1,13 @@
 """`tdsl compile --library`."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from command import Refused, tdsl
+from command import TDSL, Refused, tdsl
 
 CACHE = Path("cache")
 
@@ -43,10 +44,36 @@ def test_builds_loads_and_is_cached_in_parts():
     tdsl(*build, cache=CACHE)
     assert (entries(), Path("rows.so").read_bytes()) == (first, built)
 
-    # Another program needs its own object and library, but the same runtime.
+    # A program needs its own object and library. The runtime is prebuilt.
+    assert len(first) == 2
     Path("rows.tdsl").write_text("export fn f(x: f32[8, 8]) -> f32[8, 8] { return x @ x; }")
     tdsl(*build, cache=CACHE)
     assert len(entries()) == len(first) + 2
+
+
+def test_prebuilds_with_another_toolchain(tmp_path, program):
+    command, log, compiler = tmp_path / "bin/tdsl", tmp_path / "log", tmp_path / "compiler"
+    command.parent.mkdir()
+    shutil.copy(TDSL, command)
+    compiler.write_text(f"""#!/bin/sh
+        while [ "$1" != -o ]; do shift; done
+        echo "$2" >> '{log}'; printf '\\177ELF' > "$2" """)
+    compiler.chmod(0o755)
+
+    def products(*arguments) -> list[str]:
+        log.write_text("")
+        env = {"CUDACXX": compiler, "CXX": compiler, "TDSL_CACHE_DIR": CACHE}
+        subprocess.run([command, *arguments], env=env, check=True)
+        return log.read_text().split()
+
+    assert "runtime.cc.o" in products("compile", program, "--library", "twice.so")
+    shutil.rmtree(CACHE)
+    everything = products("prebuild")
+    assert everything.count("runtime-host-sort.cu.o") == 2
+    assert everything.count("runtime.cc.o") == 1
+    assert products("compile", program, "--library", "twice.so") == ["twice.cu.o", "library.so"]
+    assert products("prebuild", "--arch", "sm_90") == []
+    assert len(list(tmp_path.glob("lib/prebuilt/*"))) == len(set(everything))
 
 
 @pytest.mark.parametrize(

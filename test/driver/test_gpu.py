@@ -51,6 +51,7 @@ def emulating_toolchain(tmp_path) -> dict[str, str]:
     (tmp_path / "nccl.cc").write_text(NCCL)
     scripts = {
         "CUDACXX": f"""while [ "$1" != -c ]; do shift; done
+            case "$2" in runtime/*) exec '{compiler}' -c -xc++ /dev/null -o "$4";; esac
             [ "$2" = runtime.cc ] && set -- -c '{tmp_path}/nccl.cc' -o "$4"
             {build} -c "$2" -o "$4" """,
         "CXX": f"exec '{compiler}' *.o -o library.so '@{kit}/link.rsp'",
