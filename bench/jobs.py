@@ -33,6 +33,7 @@ class Job:
     limit: float  # In seconds.
     env: Mapping[str, str] = field(default_factory=dict)
     folder: Path | None = None
+    refusal: str = ""  # If given, it must print this and exit with status 1.
 
 
 def python_job(name: str, module: str, *arguments: object, limit: float) -> Job:
@@ -99,11 +100,13 @@ class _Attempt:
         code, seconds = self._process.poll(), time.monotonic() - self._start
         if code is None and seconds < self.job.limit:
             return None
+        output, refusal = self.stop(), self.job.refusal
+        as_expected = code == (1 if refusal else 0) and refusal in output
         # A job may set an alarm for a step that should be far quicker than the whole.
-        status = HUNG if code in (None, -signal.SIGALRM) else FAILED if code else PASSED
+        status = HUNG if code in (None, -signal.SIGALRM) else PASSED if as_expected else FAILED
         outcome: Figures = {"status": status, "seconds": round(seconds, 1)}
         log = []
-        for line in self.stop().splitlines():
+        for line in output.splitlines():
             if line.startswith(_FIGURES_MARK):
                 outcome["figures"] = json.loads(line.removeprefix(_FIGURES_MARK))
             else:

@@ -76,6 +76,8 @@ def _tensor_types(ports: str) -> list[TensorType]:
 
 def signature(case: Case) -> Signature:
     ir = output_of(TDSL, "compile", *case.arguments, "--emit", "ir")
+    if re.search(r"^symbol .*^export fn \w+<|-> \([^)]*\binout ", ir, re.MULTILINE | re.DOTALL):
+        raise Failure(f"{case.program}: a workload can have neither a `dim` nor an `inout` port")
     header = re.compile(r"export fn (\w+)\((.*?)\)\s+-> \((.*?)\)\s+loc", re.DOTALL)
     ((entry, inputs, outputs),) = header.findall(ir)
     return Signature(entry, _tensor_types(inputs), _tensor_types(outputs))

@@ -83,6 +83,7 @@ def _sizes(
 _ONE_GPU = ("--mesh", "data=1,model=1")
 _TINY_LAYER = (1, 8, 32, 2, 16, 64)
 
+# The GPU kit times them in this order, and may run out of time.
 WORKLOADS = [
     Workload("bias_gelu", "ROWS D", _sizes((5, 24), (512, 4096), (16384, 8192), (10007, 3001))),
     Workload(
@@ -138,6 +139,14 @@ WORKLOADS = [
         matmul_flops=_layer_flops,
     ),
     Workload(
+        "model",
+        "B S D H HD F",
+        {TINY: _TINY_LAYER, "large": (2, 1024, 2048, 32, 64, 8192)},
+        flags=_ONE_GPU,
+        matmul_flops=lambda *sizes: 16 * _layer_flops(*sizes),
+        whole_model=True,
+    ),
+    Workload(
         "heat",
         "H W",
         _sizes((6, 8), (1024, 1024), (8192, 8192), (5003, 3001)),
@@ -174,14 +183,6 @@ WORKLOADS = [
         file="examples/mixture_of_experts.tdsl",
         flags=("--mesh", "expert=1"),
         matmul_flops=lambda tokens, d, f, e: 2 * _matmul_flops(e * capacity(tokens, e), d, f),
-    ),
-    Workload(
-        "model",
-        "B S D H HD F",
-        {TINY: _TINY_LAYER, "large": (2, 1024, 2048, 32, 64, 8192)},
-        flags=_ONE_GPU,
-        matmul_flops=lambda *sizes: 16 * _layer_flops(*sizes),
-        whole_model=True,
     ),
 ]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -63,13 +64,26 @@ class Outcome:
     stats: Mapping[str, int]  # What the emulator counted; empty on other devices.
 
 
-def record(records: str, program: Path, inputs: Path, flags: list[str], device: str) -> None:
-    """Saves a run, for the GPU kit to replay."""
-    folder = Path(tempfile.mkdtemp(dir=records))
-    shutil.copy(program, folder)
-    shutil.copy(inputs, folder)
+def record(program: Path, inputs: Path, flags: tuple, device: str, end: Path | Refused) -> None:
+    """Saves a run for the GPU kit to replay, if it is being packed. `end` is the results' file, or
+    the error, which counts only if it is a check's at run time."""
+    if not (records := os.environ.get("TDSL_RECORD")):
+        return
     test = os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)")
-    note = dict(test=test, program=program.name, inputs=inputs.name, flags=flags, device=device)
+    note = dict(test=test, program=program.name, inputs=inputs.name, device=device)
+    note["flags"] = [*map(str, flags)]
+    externs = [program.parent / name for name in re.findall(r'"(.+?\.cu)"', program.read_text())]
+    files = [program, inputs, *filter(Path.exists, externs)]
+    if isinstance(end, Refused):
+        if not (check := re.match(r"tdsl: running .*\n(?:.*/)?(.+?:\d+:\d+: error: )", str(end))):
+            return
+        note["refusal"] = check[1]
+    elif externs:
+        note["results"] = end.name
+        files.append(end)
+    folder = Path(tempfile.mkdtemp(dir=records))
+    for file in files:
+        shutil.copy(file, folder)
     (folder / "run.json").write_text(json.dumps(note))
 
 
@@ -83,7 +97,11 @@ def run(
     given, results, stats = (folder / n for n in ("in.safetensors", "out.safetensors", "stats"))
     save_file({name: np.array(value, order="C") for name, value in inputs.items()}, given)
     counting = ["--stats", stats] if device == "emulator" else []
-    tdsl("run", program, "--inputs", given, "-o", results, "--device", device, *counting, *flags)
-    if records := os.environ.get("TDSL_RECORD"):
-        record(records, program, given, [*map(str, flags)], device)
+    options = ["--inputs", given, "-o", results, "--device", device, *counting]
+    try:
+        tdsl("run", program, *options, *flags)
+    except Refused as refusal:
+        record(program, given, flags, device, refusal)
+        raise
+    record(program, given, flags, device, results)
     return Outcome(load_file(results), json.loads(stats.read_text()) if counting else {})

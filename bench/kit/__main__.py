@@ -11,7 +11,7 @@ from pathlib import Path
 from bench.jobs import PENDING, Job, Results, is_selected, run_jobs, summarize
 from bench.kit.bundle import STAND_IN, Manifest
 from bench.kit.parts import PARTS, Kit, Stage
-from bench.tools import Failure, output_of, processor
+from bench.tools import TDSL, Failure, output_of, processor
 from bench.workloads import ROOT
 
 
@@ -26,12 +26,25 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def gpu() -> str:
+def ask_gpu(fact: str) -> str:
     try:
-        facts = output_of("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
+        return output_of(
+            "nvidia-smi", f"--query-gpu={fact}", "--format=csv,noheader", "-i", 0
+        ).strip()
     except (FileNotFoundError, Failure):
         sys.exit("run: nvidia-smi finds no GPU; --rehearse needs none")
-    return facts.splitlines()[0].replace(", ", ", driver ")
+
+
+def gpu() -> str:
+    return f"{ask_gpu('name')}, driver {ask_gpu('driver_version')}"
+
+
+def prebuild(arch: str) -> None:
+    """As building tdsl does. Otherwise the first jobs would each build the runtime at once."""
+    try:
+        output_of(TDSL, "prebuild", "--arch", arch)
+    except Failure as failure:
+        print(f"Jobs that need this will fail too:\n{failure}", flush=True)
 
 
 def use_pytorchs_nccl() -> None:
@@ -73,6 +86,7 @@ def main() -> int:
         sys.exit(f"run: no job of the part '{chosen}' is selected")
     results.plan(jobs[chosen], again=options.again)
     deadline = start + 60 * (options.minutes or PARTS[chosen].minutes)
+    prebuild("sm_90" if options.rehearse or ask_gpu("compute_cap") == "9.0" else "sm_80")
     for stage in stages[chosen]:
         run_jobs(stage.jobs, stage.width, results, deadline)
 

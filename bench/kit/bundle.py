@@ -24,6 +24,8 @@ class RecordedTest:
     arguments: list[str]  # What follows `tdsl run`.
     ranks: int
     emulated: bool  # The test ran it in the emulator, and not only in the interpreter.
+    refusal: str = ""  # If a run-time check should fail: how its message starts.
+    results: str = ""  # The emulator's, if the interpreter cannot run it: an extern function's.
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bench.kit import probes
@@ -20,6 +21,7 @@ from bench.tools import TDSL, Failure, commit, output_of
 from bench.workloads import ROOT
 
 MAX_BYTES = 64 << 20
+EARLY_TURNS = 3
 
 LAUNCHER = """\
 #!/bin/sh
@@ -64,9 +66,21 @@ def count_ranks(program: Path, flags: Sequence[str]) -> int:
     return math.prod(map(int, re.findall(r"= (\d+)", mesh[0]))) if mesh else 1
 
 
+def most_valuable_first(tests: Iterable[RecordedTest]) -> list[RecordedTest]:
+    """The test files take turns, with refusals as one more, so that a replay which is cut short
+    has sampled them all. After the early turns, what ran only in the interpreter goes last."""
+    counts: Counter[object] = Counter()
+    turns = {}
+    for test in sorted(tests, key=lambda test: (not test.emulated, test.folder)):
+        kind = (test.ranks > 1, bool(test.refusal) or test.name.partition("::")[0])
+        early = counts[kind] < EARLY_TURNS or test.emulated
+        turns[test.folder] = (not early, counts[kind], test.folder), test
+        counts[kind] += 1
+    return [test for _, test in sorted(turns.values())]
+
+
 def keep_distinct_runs(records: Path, kept: Path) -> list[RecordedTest]:
-    """Takes what test/command.py saved. Runs in the emulator come first. Within that the order is
-    the digests', so that a replay which is cut short has sampled every file."""
+    """Takes what test/command.py saved."""
     notes = {path.parent: json.loads(path.read_text()) for path in records.glob("*/run.json")}
     tests: dict[str, RecordedTest] = {}
     for folder, note in sorted(notes.items(), key=lambda item: item[1]["device"] != "emulator"):
@@ -81,9 +95,11 @@ def keep_distinct_runs(records: Path, kept: Path) -> list[RecordedTest]:
                 arguments=[program, "--inputs", inputs, *flags],
                 ranks=count_ranks(folder / program, flags),
                 emulated=note["device"] == "emulator",
+                refusal=note.get("refusal", ""),
+                results=note.get("results", ""),
             )
             shutil.copytree(folder, kept / digest)
-    return sorted(tests.values(), key=lambda test: (not test.emulated, test.folder))
+    return most_valuable_first(tests.values())
 
 
 def record_tests(records: Path, selection: Sequence[str]) -> None:

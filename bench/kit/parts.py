@@ -11,9 +11,12 @@ from bench.speed import CONTENDERS, MEASURING_LIMIT
 from bench.tools import TDSL, cores
 from bench.workloads import CASES, MEASURED, ROOT, TINY, Case
 
-SANITIZED_TESTS = 12
+SANITIZED_TESTS = 16
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
 CASES_PER_BATCH = 5
+
+# Runs the command that follows the name of a file, and compares its results with that file.
+SAME_BYTES = ("sh", "-c", '"$@" -o "$$.safetensors" && cmp "$$.safetensors" "$0"')
 
 
 @dataclass(frozen=True)
@@ -32,21 +35,22 @@ class Kit:
 
     def _replay(self, kind: str, test: RecordedTest, *wrapper: str) -> Job:
         # The third call replays the CUDA graphs that the second records.
-        command = [TDSL, "run", *test.arguments, "--check", "--repeat=3"]
+        command = [TDSL, "run", *test.arguments, "--repeat=3"]
         if self.rehearsal:
             command += ["--device=emulator"]
         else:
             command = [*wrapper, *command, "--device=gpu", "--gpus=1"]
+        command = [*SAME_BYTES, test.results, *command] if test.results else [*command, "--check"]
         folder = ROOT / RECORDED_TESTS / test.folder
         env = {"TDSL_CACHE_DIR": str(self.work / "cache")}
-        return Job(f"{kind}/{test.name} {test.folder}", command, 120, env, folder)
+        return Job(f"{kind}/{test.name} {test.folder}", command, 120, env, folder, test.refusal)
 
     def _python_job(self, name: str, module: str, *arguments: object, limit: float) -> Job:
         flags = ["--rehearse"] if self.rehearsal else []
         return python_job(name, module, *arguments, *flags, limit=limit)
 
     def _sanitized(self, tests: Sequence[RecordedTest]) -> list[Job]:
-        wrapper = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
+        wrapper = ["compute-sanitizer", "--error-exitcode=3", "--report-api-errors=no"]
         return [
             self._replay(f"sanitizer/{tool}", test, *wrapper, f"--tool={tool}")
             for test in tests[:SANITIZED_TESTS]
@@ -55,17 +59,16 @@ class Kit:
 
     def correctness(self) -> list[Stage]:
         tests = [test for test in self.manifest.tests if test.ranks == 1]
-        first, rest = [t for t in tests if t.emulated], [t for t in tests if not t.emulated]
         probes = self._python_job("probes", "bench.kit.probes", self.work / "probes.so", limit=120)
-        return [
-            Stage([probes] + [self._replay("numerical", test) for test in first], cores()),
-            Stage(self._sanitized(first) + [self._replay("numerical", t) for t in rest], cores()),
-        ]
+        replays = [self._replay("numerical", test) for test in tests]
+        # By then the sanitizer's programs are in the cache. In one stage, a hang holds up no others.
+        before, after = replays[: 4 * SANITIZED_TESTS], replays[4 * SANITIZED_TESTS :]
+        return [Stage([probes, *before, *self._sanitized(tests), *after], cores())]
 
     def ranks(self) -> list[Stage]:
         jobs = [self._replay("ranks", test) for test in self.manifest.tests if test.ranks > 1]
-        # Ranks spin while they wait for each other's turn on the GPU, so few jobs fit at once.
-        return [Stage(jobs, max(1, cores() // 4))]
+        # Ranks spin while they wait for each other's turn on the GPU, but half of a job is nvcc's.
+        return [Stage(jobs, max(1, cores() // 2))]
 
     def _speed_job(self, name: str, case: Case, *arguments: str, limit: float) -> Job:
         flags = ["--work", self.work, *arguments]

@@ -3,8 +3,11 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <cub/block/block_merge_sort.cuh>
 #include <cub/block/block_reduce.cuh>
+#include <cub/warp/warp_merge_sort.cuh>
 
+#include "runtime/device/float8.cuh"
 #include "runtime/device/hardware.cuh"
 #include "runtime/device/types.cuh"
 #include "runtime/host/owned.h"
@@ -16,18 +19,21 @@ struct Table {
   float a[kThreads];
   float b[kThreads];
   double results[kThreads];
+  unsigned long long cells[kThreads];  // Zeros in global memory, for atomics.
 };
 
 namespace {
 
 using tdsl::bf16;
 using tdsl::f16;
+using tdsl::f8e4m3;
+using tdsl::f8e5m2;
 
 constexpr unsigned kWarp = ~0U;
 
-template <double (*kProbe)(float, float)>
+template <double (*kProbe)(float, float, void*)>
 __global__ void __launch_bounds__(kThreads) Apply(Table* table) {
-  table->results[threadIdx.x] = kProbe(table->a[threadIdx.x], table->b[threadIdx.x]);
+  table->results[threadIdx.x] = kProbe(table->a[threadIdx.x], table->b[threadIdx.x], table->cells);
 }
 
 // Gives null, or the text of the first error.
@@ -68,13 +74,42 @@ __device__ T BlockTotal(T value, Combine combine) {
 
 __device__ float Difference(float x, float y) { return x - y; }
 
+// What a cell holds once each of the 32 threads that share it has updated it.
+template <typename T, typename Update>
+__device__ T AfterAll(void* cells, Update update) {
+  T* cell = static_cast<T*>(cells) + threadIdx.x % 32;
+  update(cell);
+  __syncthreads();
+  return *cell;
+}
+
+template <typename T>
+__device__ T Scaled(float x, int bits) {
+  return static_cast<T>(static_cast<long long>(ldexpf(x, bits)));
+}
+
+// Where this thread's first item came from. Few keys differ, which shows whether it is stable.
+template <typename Sorter, int kSorters>
+__device__ int SortedOrigin(float a, float b) {
+  struct Storage {
+    typename Sorter::TempStorage of[kSorters];
+  };
+  int keys[] = {Scaled<int>(a, 4), Scaled<int>(b, 4)};
+  uint16_t origins[] = {static_cast<uint16_t>(2 * threadIdx.x),
+                        static_cast<uint16_t>(2 * threadIdx.x + 1)};
+  Sorter(tdsl::shared<Storage>().of[threadIdx.x / (kThreads / kSorters)])
+      .StableSort(keys, origins, [](int x, int y) { return x < y; });
+  return origins[0];
+}
+
 }  // namespace
 
 // The last argument is each thread's result, from its inputs `a` and `b`.
-#define PROBE(name, ...)                                                                   \
-  static __device__ double name##_of([[maybe_unused]] float a, [[maybe_unused]] float b) { \
-    return (__VA_ARGS__);                                                                  \
-  }                                                                                        \
+#define PROBE(name, ...)                                                                 \
+  static __device__ double name##_of([[maybe_unused]] float a, [[maybe_unused]] float b, \
+                                     [[maybe_unused]] void* cells) {                     \
+    return (__VA_ARGS__);                                                                \
+  }                                                                                      \
   extern "C" const char* probe_##name(Table* table) { return Run(Apply<name##_of>, table); }
 
 PROBE(shuffle, __shfl_sync(kWarp, a, static_cast<int>(threadIdx.x * 7)))
@@ -92,6 +127,27 @@ PROBE(warp_barrier, FromOppositeThread<false>(a))
 PROBE(block_reduce_sum, BlockTotal(a, [](float x, float y) { return x + y; }))
 PROBE(block_reduce_order, BlockTotal(a, Difference))
 
+PROBE(block_sort, SortedOrigin<cub::BlockMergeSort<int, kThreads, 2, uint16_t>, 1>(a, b))
+PROBE(warp_sort, SortedOrigin<cub::WarpMergeSort<int, 2, 8, uint16_t>, kThreads / 8>(a, b))
+
+// The sums wrap around, and the extremes see both signs.
+#define ATOMIC(function, T, bits) \
+  AfterAll<T>(cells, [&](T* cell) { function(cell, Scaled<T>(a, bits)); })
+PROBE(atomic_add_u32, ATOMIC(atomicAdd, unsigned, 32))
+PROBE(atomic_add_u64, ATOMIC(atomicAdd, unsigned long long, 63) >> 11)
+PROBE(atomic_max_i32, ATOMIC(atomicMax, int, 31))
+PROBE(atomic_max_u32, ATOMIC(atomicMax, unsigned, 31))
+PROBE(atomic_min_i32, ATOMIC(atomicMin, int, 31))
+PROBE(atomic_max_u64, ATOMIC(atomicMax, unsigned long long, 52) >> 11)
+PROBE(atomic_min_i64, ATOMIC(atomicMin, long long, 52))
+// Each thread that finds the cell empty is counted.
+PROBE(atomic_swap_if, AfterAll<unsigned long long>(cells, [](unsigned long long* cell) {
+        if (atomicCAS(cell + 32, 0ULL, 1ULL + threadIdx.x) == 0) atomicAdd(cell, 1ULL);
+      }))
+
+PROBE(count_bits, __popcll(threadIdx.x * 0x9e3779b97f4a7c15ULL))
+PROBE(leading_zeros, __clzll(static_cast<long long>(threadIdx.x / 64) << threadIdx.x % 60))
+
 PROBE(max_nan, tdsl::max_or_nan(a, b))
 PROBE(min_nan, tdsl::min_or_nan(a, b))
 PROBE(max, max(a, b))
@@ -102,6 +158,8 @@ PROBE(to_bf16, static_cast<float>(static_cast<bf16>(a)))
 PROBE(to_f16, static_cast<float>(static_cast<f16>(a)))
 PROBE(to_bf16_pair, static_cast<float>(__floats2bfloat162_rn(a, b).y))
 PROBE(to_f16_pair, static_cast<float>(__floats2half2_rn(a, b).y))
+PROBE(to_f8e4m3, static_cast<float>(tdsl::Float8Math<f8e4m3>::round(a* b)))
+PROBE(to_f8e5m2, static_cast<float>(tdsl::Float8Math<f8e5m2>::round(a* b)))
 PROBE(f64_to_bf16, static_cast<float>(static_cast<bf16>(a * (1 + 0x1p-40))))
 PROBE(f64_to_f16, static_cast<float>(static_cast<f16>(a * (1 + 0x1p-40))))
 PROBE(i32_to_bf16, static_cast<float>(static_cast<bf16>(0x1010000 + static_cast<int>(threadIdx.x))))
@@ -121,4 +179,5 @@ PROBE(log, logf(a))
 PROBE(sin, sinf(a))
 PROBE(tanh, tanhf(a))
 PROBE(erf, erff(a))
+PROBE(erfinv, erfinvf(a))
 PROBE(pow, powf(a, b))

@@ -25,11 +25,11 @@ _MAGNITUDES += [88.5, 65520.0, 3.4e38, math.inf, math.nan]
 _AWKWARD = [sign * magnitude for magnitude in _MAGNITUDES for sign in (1, -1)]
 
 # These would lose their point among repeated values, or in a NaN.
-_ON_RANDOM_VALUES = re.compile("shuffle|barrier|reduce")
+_ON_RANDOM_VALUES = re.compile("shuffle|barrier|reduce|sort|atomic")
 
 # The others must agree in every bit. Of these, CUDA promises up to 4 units in the last place and
 # the C library up to 2.
-_APPROXIMATE = {"rsqrt", "exp", "log", "sin", "tanh", "erf", "pow"}
+_APPROXIMATE = {"rsqrt", "exp", "log", "sin", "tanh", "erf", "erfinv", "pow"}
 _ULPS = 6
 
 
@@ -38,6 +38,7 @@ class _Table(ctypes.Structure):
         ("a", ctypes.c_float * THREADS),
         ("b", ctypes.c_float * THREADS),
         ("results", ctypes.c_double * THREADS),
+        ("cells", ctypes.c_uint64 * THREADS),
     )
 
 

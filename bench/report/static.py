@@ -13,7 +13,9 @@ CODE = """\
 - *Traffic* is the distinct bytes that each launch reads and writes, over the floor of reading the
   inputs and writing the results once. A kernel that reads a long row twice counts it once.
 - *Registers* and *stack* (which holds any spills) are the most in any of our kernels. *Accesses*
-  counts their global loads and stores in the SASS, as instructions × bytes. cuBLASLt is left out.
+  counts their global loads and stores in the SASS, as instructions × bytes. Vendors' libraries are left out, but
+  a program that sorts holds all of the runtime's sorting kernels.
+- A loop counts for all its trips, or for one if the data decide how many there are.
 - With no GPU, XLA cannot use cuDNN's fused attention, so on one it launches less than it does here.
 
 {table}"""
@@ -23,7 +25,7 @@ TIMES = """\
 
 {origin} XLA is that of JAX {version}, compiling for an H100 without autotuning, in a
 process that has already started it up. Its time leaves out JAX's tracing. Ours is the whole command's.
-*Cold* starts from an empty build cache, so it includes the runtime, which later programs share. It and
+*Cold* starts from an empty build cache. The runtime is [prebuilt](command.md#the-build-cache). It and
 XLA's time are one sample each; the others are medians of five. CPU time, over all cores, is in brackets.
 
 {table}"""

@@ -39,6 +39,7 @@ class Gpu:
         self._pool = torch.cuda.graph_pool_handle()
         self.stream: int = self._stream.cuda_stream
         torch.cuda.set_stream(self._stream)
+        torch.backends.cudnn.benchmark = True  # It tries each convolution's algorithms.
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()

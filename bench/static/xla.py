@@ -1,6 +1,5 @@
 """A job: XLA compiles one case for an H100 that is not there, and so does not autotune."""
 
-import re
 import sys
 
 import jax
@@ -8,6 +7,7 @@ from jax.experimental import topologies
 
 from bench.jobs import Figures, publish
 from bench.peers import jax as peers
+from bench.static.hlo import count_launches
 from bench.static.stopwatch import timed
 from bench.tools import signature
 from bench.workloads import CASES, Case
@@ -56,10 +56,9 @@ def measure(case: Case) -> Figures:
 
     lowered, tracing = timed(lambda: jax.jit(getattr(peers, case.workload.name)).lower(*inputs))
     compiled, compiling = timed(lowered.compile)
-    entry = compiled.as_text().partition("\nENTRY")[2]
     return {
         "version": jax.__version__,
-        "launches": len(re.findall(r" (?:fusion|custom-call|copy)\(", entry)),
+        "launches": count_launches(compiled.as_text()),
         "trace": tracing,
         "compile": compiling,
     }

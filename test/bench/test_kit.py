@@ -5,12 +5,14 @@ import os
 import subprocess
 
 import numpy as np
+import pytest
 
-from bench.kit import probes
-from bench.kit.bundle import Emulator
+from bench.jobs import FAILED, PASSED, Results, run_jobs
+from bench.kit import parts, probes
+from bench.kit.bundle import RECORDED_TESTS, Emulator, Manifest
 from bench.kit.pack import copy_command, keep_distinct_runs
 from bench.kit.parts import PARTS
-from command import run, tdsl
+from command import ROOT, Refused, run, tdsl
 
 PROGRAM = "mesh d = 2; export fn main(x: f32[4@d]) -> f32 { return sum(x); }"
 
@@ -32,6 +34,32 @@ def test_recorded_runs_replay(tmp_path, monkeypatch):
     for test in tests:
         replayed = tdsl("run", *test.arguments, "--device=interpreter", cwd=kept / test.folder)
         assert "4" in replayed.stdout
+
+
+def test_failed_checks_and_extern_functions_replay(tmp_path, monkeypatch):
+    records, ones = tmp_path / "records", np.ones((5, 300), np.float32)
+    records.mkdir()
+    monkeypatch.setenv("TDSL_RECORD", str(records))
+    monkeypatch.setattr(parts, "ROOT", tmp_path)
+    run(tmp_path, ROOT / "examples/custom_kernel.tdsl", {"prices": ones})
+    for value in ("x[0, i]", "undefined"):
+        program = f"export fn main(x: f32[5, 300], i: i32) -> f32 {{ return {value}; }}"
+        with pytest.raises(Refused):
+            run(tmp_path, program, {"x": ones, "i": np.int32(300)}, device="interpreter")
+    tests = keep_distinct_runs(records, tmp_path / RECORDED_TESTS)
+    assert len(tests) == 2
+    kit = parts.Kit(Manifest("", Emulator.here(), tests), tmp_path, rehearsal=True)
+    jobs = [kit.correctness()[0].jobs[1], *kit.ranks()[0].jobs]
+
+    def statuses(commit):
+        results = Results(tmp_path / "results.json", "", commit)
+        run_jobs(jobs, 1, results)
+        return [results.status(job) for job in jobs]
+
+    assert statuses("as recorded") == [PASSED, PASSED]
+    (jobs[0].folder / "in.safetensors").unlink()
+    (jobs[1].folder / "out.safetensors").write_bytes(b"")
+    assert statuses("damaged") == [FAILED, FAILED]
 
 
 def test_the_packed_command_needs_only_the_c_library(tmp_path):

@@ -3,9 +3,10 @@ import re
 import pytest
 
 from bench.speed import MAX_INPUT_SETS
+from bench.static.hlo import count_launches
 from bench.static.ours import access_widths
-from bench.tools import TensorType, signature
-from bench.workloads import CASES, MEASURED, ROOT, TINY, WORKLOADS, Case
+from bench.tools import Failure, TensorType, signature
+from bench.workloads import CASES, MEASURED, ROOT, TINY, WORKLOADS, Case, Workload
 from command import tdsl
 
 H100_CACHE_BYTES = 50 << 20
@@ -38,6 +39,32 @@ def test_signature():
     assert found.entry == "cross_entropy"
     assert found.inputs == [TensorType("float32", (5, 24)), TensorType("int64", (5,))]
     assert found.outputs == [TensorType("float32", (5,))]
+
+
+@pytest.mark.parametrize(
+    "function", ["f(x: f32[S]) -> f32 { return sum(x); }", "f(inout x: f32[4]) { x += 1; }"]
+)
+def test_signature_refuses_what_the_contenders_cannot_call(tmp_path, function):
+    (tmp_path / "f.tdsl").write_text(f"dim S <= 8; export fn {function}")
+    with pytest.raises(Failure, match="neither a `dim` nor an `inout`"):
+        signature(Case(Workload("f", "", {TINY: ()}, str(tmp_path / "f.tdsl")), TINY))
+
+
+def test_xlas_launches_in_loops_are_counted():
+    module = """
+%step (p: f32[]) -> f32[] {
+  %a = f32[] fusion(%p), kind=kLoop
+  ROOT %b = f32[] copy(%a)
+}
+%test (p: f32[]) -> pred[] {
+  ROOT %a = pred[] fusion(%p), kind=kLoop
+}
+ENTRY %main (p: f32[]) -> f32[] {
+  %a = f32[] while(%p), condition=%test, body=%step, backend_config={"known_trip_count":{"n":"10"}}
+  %b = f32[] while(%a), condition=%test, body=%step
+  ROOT %c = c64[] fft(%b), fft_type=RFFT
+}"""
+    assert count_launches(module) == 10 * 2 + 3 + 1
 
 
 def test_access_widths():
