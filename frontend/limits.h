@@ -20,6 +20,7 @@ constexpr int64_t kMaxOperations = 200'000;  // In a function, with its calls in
 constexpr int kMaxTupleItems = 4096;         // Those of nested tuples too.
 constexpr int kMaxCapturedItems = 65'536;
 constexpr int64_t kMaxUnrolledTrips = 4096;
+constexpr int64_t kMaxKnownTrips = 32'768;  // Of a `while` that leaves nothing for run time.
 
 constexpr int kMaxRank = 16;
 constexpr int kMaxIndices = 32;  // In scope at once, in index notation.

@@ -21,6 +21,7 @@ constexpr std::string_view kUnsupported[] = {
 // clang-format on
 
 constexpr std::pair<std::string_view, double> kConstants[] = {
+    {"e", std::numbers::e},
     {"inf", std::numeric_limits<double>::infinity()},
     {"nan", std::numeric_limits<double>::quiet_NaN()},
     {"pi", std::numbers::pi},
@@ -165,12 +166,13 @@ std::optional<Value> FindBuiltin(std::string_view name) {
     if (constant == name) return Real{value};
   }
   if (name == "tf32") return std::string(name);
+  if (name == "newaxis") return None{};
   if (absl::c_linear_search(kUnsupported, name)) return Poison{.unsupported = true};
   return std::nullopt;
 }
 
 std::vector<std::string> BuiltinNames() {
-  std::vector<std::string> names = {"tf32", "true", "false", "None"};
+  std::vector<std::string> names = {"tf32", "true", "false", "None", "newaxis"};
   for (const auto& [name, builtin] : Table()) names.emplace_back(name);
   for (const auto& [name, value] : kConstants) names.emplace_back(name);
   for (int dtype = 0; dtype <= static_cast<int>(ir::DType::kC128); ++dtype) {

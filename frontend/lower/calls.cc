@@ -69,6 +69,10 @@ std::optional<Matched> MatchArguments(const Site& site, const Signature& signatu
     size_t slot = i;
     if (keyword) {
       slot = std::ranges::find(names, keyword->text) - names.begin();
+      // NumPy's name for the array API's.
+      if (slot == names.size() && keyword->text == "ddof") {
+        slot = std::ranges::find(names, "correction") - names.begin();
+      }
       if (slot == names.size()) {
         std::string advice = ir::SuggestNearest(keyword->text, names);
         if (advice.empty() && !names.empty())

@@ -6,6 +6,7 @@
 #include "fmt/format.h"
 #include "frontend/lower/arrays.h"
 #include "frontend/lower/conversions.h"
+#include "frontend/lower/joining.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/sizes.h"
 #include "frontend/lower/trees.h"
@@ -31,7 +32,10 @@ class Conformer {
     const Value& value = operand.value;
     if (value.Is<Poison>()) return Poison{};
     if (conforming != nullptr && Identical(value, *conforming)) return value;
-    if (type.kind == Kind::kTensor) return ConformTensor(operand, type, what);
+    if (type.kind == Kind::kTensor) {
+      const Operand given = ListAsTensor(site_, operand, type.tensor.dtype);
+      return given.value.Is<Poison>() ? given.value : ConformTensor(given, type, what);
+    }
     if (conforming != nullptr && !SameNode(value, *conforming)) conforming = nullptr;
     if (!HasOutline(value, type)) return Refuse(operand, type, what);
     if (type.kind == Kind::kAnyOf) return value;

@@ -14,6 +14,7 @@
 #include "frontend/lower/contraction_order.h"
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/elementwise.h"
+#include "frontend/lower/joining.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/sizes.h"
 
@@ -149,7 +150,10 @@ Value Contract(const Site& site, std::span<const Factor> factors, const Labels& 
       std::move(op), ir::TensorType{precision.result, compute.space().ParallelShape()}));
 }
 
-Value Matmul(const Site& site, Arguments args) {
+Value Matmul(const Site& site, Arguments given) {
+  const std::vector<Operand> converted = ListsAsTensors(site, given);
+  if (std::ranges::any_of(converted, &Value::Is<Poison>, &Operand::value)) return Poison{};
+  const Arguments args = converted;
   auto refuse = [&](const std::string& reason) {
     return site.Error(fmt::format("cannot multiply {} by {}: {}", Describe(args[0].value),
                                   Describe(args[1].value), reason),

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "fmt/format.h"
 #include "frontend/lower/conversions.h"
+#include "frontend/lower/joining.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/scalar_forms.h"
 #include "frontend/lower/sizes.h"
@@ -157,6 +159,14 @@ bool CheckDomain(const Site& site, ir::Domain domain, const Operand& operand, DT
 }
 
 Value ApplyScalarOp(const Site& site, ScalarOp op, std::span<const Operand> operands) {
+  // Without a tensor beside it, `2 * [0]` could as well mean two items.
+  std::vector<Operand> converted;
+  if (AnyIs<Tuple>(operands) && AnyIs<Tensor>(operands)) {
+    converted = ListsAsTensors(site, Data(op, operands));
+    if (op == ScalarOp::kWhere)
+      converted.insert(converted.begin(), ListAsTensor(site, operands[0]));
+    operands = converted;
+  }
   if (AnyIs<Poison>(operands) || !CheckKinds(site, op, operands)) return Poison{};
   const std::span<const Operand> data = Data(op, operands);
   const auto typed = std::ranges::find_if_not(data, IsWeak, &Operand::value);

@@ -69,6 +69,9 @@ Operand Frame::LookUp(std::string_view name, const ir::Location& location) {
   for (const Binding& binding : bindings_) known.emplace_back(binding.name);
   std::string advice = AdviceForUnknown(name, std::move(known));
   if (IsLibraryModule(name)) advice = fmt::format("; write 'import {};' first", name);
+  if (name == "break" || name == "continue") {
+    advice = "; loops have none, so use 'if', 'return' or the condition of a 'while'";
+  }
   if (axis) advice = "; a mesh axis is not a value";
   return {session().Error(location, fmt::format("unknown name '{}'{}", name, advice)), location};
 }

@@ -76,7 +76,8 @@ DType CommonType(const Value& list) {
 }
 
 // The items of a list, as tensors of one element type and rank.
-std::optional<std::vector<Tensor>> AsParts(const Site& site, const Operand& list) {
+std::optional<std::vector<Tensor>> AsParts(const Site& site, const Operand& list,
+                                           const Operand& axis = {}) {
   if (!IsSequence(list.value) || list.value.As<Tuple>()->items().empty()) {
     return Mismatch(site, list, fmt::format("the first argument of '{}'", site.name),
                     "a list of one or more tensors");
@@ -84,10 +85,12 @@ std::optional<std::vector<Tensor>> AsParts(const Site& site, const Operand& list
   const DType dtype = CommonType(list.value);
   std::vector<Tensor> parts;
   for (Operand item : Items(list)) {
+    item = ListAsTensor(site, item, dtype);
     if (!CheckElementType(site, item, dtype, "each tensor to join")) return std::nullopt;
     item.value = Adapt(site, item, dtype);
     std::optional<Tensor> part = AsTensor(site, item);
     if (!part) return std::nullopt;
+    part = FlatIfAsked(site, *part, axis);
     if (!parts.empty() && part->type.rank() != parts[0].type.rank()) {
       site.Error(item, fmt::format("cannot join {} and {}: their numbers of dimensions differ",
                                    Describe(parts[0].type), Describe(part->type)));
@@ -126,7 +129,7 @@ Value JoinWithinLimits(const Site& site, std::span<const Tensor> parts, int axis
 }
 
 Value Concat(const Site& site, Arguments args) {
-  std::optional<std::vector<Tensor>> parts = AsParts(site, args[0]);
+  std::optional<std::vector<Tensor>> parts = AsParts(site, args[0], args[1]);
   if (!parts) return Poison{};
   const std::optional<int> axis = OneAxis(site, args[1], parts->front().type.rank(), 0);
   return axis && Align(site, *parts, axis) ? JoinWithinLimits(site, *parts, *axis) : Poison{};
@@ -234,6 +237,38 @@ Value TensorFromList(const Site& site, const Operand& list, std::optional<DType>
   ir::ComputeBuilder compute = site.NewCompute({{std::ssize(items)}});
   return site.Map(compute, items.empty() ? compute.Number(type, 0)
                                          : Pick(compute, items, compute.space().var(0)));
+}
+
+Operand ListAsTensor(const Site& site, Operand operand, std::optional<DType> wanted) {
+  const auto* list = operand.value.As<Tuple>();
+  if (list == nullptr || list->kind != Tuple::Kind::kList) return operand;
+  bool is_numeric = true;
+  ForEachLeaf(operand.value, [&](const Value& item) {
+    is_numeric &= DTypeOf(item) && !item.Is<Element>();
+    if (wanted && !CanAdapt(item, *wanted) && DTypeOf(item) != wanted) wanted.reset();
+  });
+  if (!is_numeric) return operand;
+  if (wanted) {
+    operand.value = MapLeaves(operand.value, [&](const Value& item) {
+      return Adapt(site, {item, operand.location}, *wanted);
+    });
+  }
+  if (!operand.value.Is<Poison>()) operand.value = TensorFromList(site, operand, wanted);
+  return operand;
+}
+
+std::vector<Operand> ListsAsTensors(const Site& site, std::span<const Operand> operands) {
+  const auto tensor = std::ranges::find_if(operands, &Value::Is<Tensor>, &Operand::value);
+  const std::optional<DType> dtype =
+      tensor == operands.end() ? std::nullopt : DTypeOf(tensor->value);
+  std::vector<Operand> converted;
+  for (const Operand& operand : operands) converted.push_back(ListAsTensor(site, operand, dtype));
+  return converted;
+}
+
+Tensor FlatIfAsked(const Site& site, const Tensor& x, const Operand& axis) {
+  if (!axis.value.Is<None>() || axis.expr == nullptr || x.type.rank() == 1) return x;
+  return site.Wrap(site.builder().Reshape(x.id, {{x.type.Elements()}}));
 }
 
 void AddJoining(BuiltinTable& table) {

@@ -198,8 +198,8 @@ class WhileLoop {
     const size_t ops = frame_.emitter.function.body.ops.size();
     for (int64_t trip = 0; KnownBool(going_.value) == true; ++trip) {
       if (trip >= most && frame_.emitter.function.body.ops.size() > ops) return false;
-      if (trip == kMaxUnrolledTrips) {
-        Refuse();
+      if (trip == kMaxKnownTrips) {
+        Refuse(kMaxKnownTrips);
       } else {
         RunTrip();
       }
@@ -209,9 +209,9 @@ class WhileLoop {
     return going_.value.Is<Poison>() || KnownBool(going_.value).has_value();
   }
 
-  void Refuse() {
-    site_.Error(fmt::format("this loop runs at compile time, and has not ended after {} trips",
-                            kMaxUnrolledTrips));
+  void Refuse(int64_t trips = kMaxUnrolledTrips) {
+    site_.Error(
+        fmt::format("this loop runs at compile time, and has not ended after {} trips", trips));
     frame_.GiveUp();
   }
 

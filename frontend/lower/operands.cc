@@ -5,6 +5,7 @@
 #include "frontend/limits.h"
 #include "frontend/lower/checks.h"
 #include "frontend/lower/conversions.h"
+#include "frontend/lower/joining.h"
 #include "frontend/lower/scalar_forms.h"
 #include "frontend/lower/sizes.h"
 
@@ -87,6 +88,10 @@ std::optional<ir::DType> AsDType(const Site& site, const Operand& operand,
 
 std::optional<Tensor> AsTensor(const Site& site, const Operand& operand) {
   if (const auto* tensor = operand.value.As<Tensor>()) return *tensor;
+  if (IsSequence(operand.value)) {
+    const Operand listed = ListAsTensor(site, operand);
+    if (!IsSequence(listed.value)) return AsTensor(site, listed);
+  }
   if (operand.value.Is<Element>()) {
     site.Error(operand, fmt::format("'{}' takes a whole tensor, but this is one element of index "
                                     "notation",

@@ -11,6 +11,7 @@
 #include "frontend/limits.h"
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/conversions.h"
+#include "frontend/lower/joining.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/pieces.h"
 #include "frontend/lower/scalar_forms.h"
@@ -147,7 +148,8 @@ Value Take(const Site& site, const Tensor& given, Arguments args) {
                    Along(site, source->second, At(args[1])));
 }
 
-Value TakeAlongAxis(const Site& site, const Tensor& x, Arguments args) {
+Value TakeAlongAxis(const Site& site, const Tensor& given, Arguments args) {
+  const Tensor x = FlatIfAsked(site, given, args[2]);
   const std::optional<int> axis = OneAxis(site, args[2], x.type.rank(), -1);
   if (!axis) return Poison{};
   const auto* ids = args[1].value.As<Tensor>();

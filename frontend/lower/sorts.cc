@@ -9,6 +9,7 @@
 #include "frontend/lower/checks.h"
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/elementwise.h"
+#include "frontend/lower/joining.h"
 #include "frontend/lower/operands.h"
 
 namespace tdsl::frontend {
@@ -33,8 +34,9 @@ std::vector<ir::ValueId> Sort(const Site& site, const Tensor& x, ir::Sort sort, 
 
 // The arguments are x, axis, descending and stable.
 Value SortWhole(int result, const Site& site, Arguments args) {
-  const std::optional<Tensor> x = AsOrdered(site, args[0]);
+  std::optional<Tensor> x = AsOrdered(site, args[0]);
   if (!x) return Poison{};
+  x = FlatIfAsked(site, *x, args[1]);
   const std::optional<int> axis = OneAxis(site, args[1], x->type.rank(), -1);
   const std::optional<bool> descending = AsFlag(site, args[2], "'descending'", false);
   if (!AsFlag(site, args[3], "'stable'", true) || !axis || !descending) return Poison{};

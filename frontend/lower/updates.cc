@@ -11,6 +11,7 @@
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/elementwise.h"
+#include "frontend/lower/joining.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/operators.h"
 #include "frontend/lower/scalar_forms.h"
@@ -28,6 +29,7 @@ using ir::Reducer;
 // A Constant or a Tensor that broadcasts to the selection. As in NumPy, it may have extra leading
 // dimensions of size 1.
 Value AsWritten(const Site& site, Operand value, DType dtype, const ir::Shape& shape) {
+  value = ListAsTensor(site, value, dtype);
   const ir::Shape given = ShapeOf(value.value);
   const auto kept = given.end() - std::min(std::ssize(given), std::ssize(shape));
   auto is_one = [](const ir::Dim& dim) { return dim.extent == 1; };
