@@ -112,6 +112,12 @@ class Choice {
   Value Merge(const Value& a, const Value& b) {
     if (Identical(a, b)) return a;
     const std::optional<ir::TensorType> type = CommonType(a, b);
+    if (a.Is<UserFunction>() && b.Is<UserFunction>()) {
+      return site_.Error(
+          fmt::format("a run-time condition cannot choose which function {} is; put the 'if' "
+                      "inside the function",
+                      variable_->Subject()));
+    }
     if (!type) {
       return site_.Error(fmt::format(
           "{} must have one type whichever way this run-time condition goes, but has {} or {}",

@@ -233,6 +233,11 @@ class Roller {
   }
 
   Outcome Refuse(const Variable& variable, const Value& before, const Value& after) const {
+    if (before.Is<UserFunction>() && after.Is<UserFunction>()) {
+      site_.Error(fmt::format("{} cannot become another function in a loop that runs at run time",
+                              variable.binding->Subject()));
+      return Outcome::kTypesChange;
+    }
     site_.Error(fmt::format("{} must keep its type in this loop, but {} becomes {}",
                             variable.binding->Subject(), Describe(before), Describe(after)));
     return Outcome::kTypesChange;
