@@ -13,6 +13,8 @@ from bench.workloads import CASES, MEASURED, ROOT, TINY, Case
 
 SANITIZED_TESTS = 16
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
+FEW_RANKS = 4
+TESTS_OF_FEW_RANKS = 80
 CASES_PER_BATCH = 5
 
 # Runs the command that follows the name of a file, and compares its results with that file.
@@ -66,9 +68,15 @@ class Kit:
         return [Stage([probes, *before, *self._sanitized(tests), *after], cores())]
 
     def ranks(self) -> list[Stage]:
-        jobs = [self._replay("ranks", test) for test in self.manifest.tests if test.ranks > 1]
-        # Ranks spin while they wait for each other's turn on the GPU, but half of a job is nvcc's.
-        return [Stage(jobs, max(1, cores() // 2))]
+        """A rank has a CUDA context, and spins while it waits for the others' turns on the GPU. So
+        few jobs fit at once, though half of each is nvcc's."""
+        tests = [test for test in self.manifest.tests if test.ranks > 1]
+        first = [test for test in tests if test.ranks <= FEW_RANKS][:TESTS_OF_FEW_RANKS]
+        rest = [test for test in tests if test not in first]
+        return [
+            Stage([self._replay("ranks", test) for test in group], max(1, cores() // share))
+            for group, share in ((first, 2), (rest, 4))
+        ]
 
     def _speed_job(self, name: str, case: Case, *arguments: str, limit: float) -> Job:
         flags = ["--work", self.work, *arguments]

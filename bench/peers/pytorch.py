@@ -1,5 +1,8 @@
 """The workloads in PyTorch, through its fused operators wherever it has one."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -109,14 +112,15 @@ def _descend(x: Tensor, residual: Tensor, direction: Tensor, error: Tensor) -> t
     return x, residual, residual + next_error / error * direction, next_error
 
 
-def conjugate_gradients(b: Tensor) -> Tensor:
-    """torch.compile leaves this loop to Python, and compiles the step."""
+def conjugate_gradients(b: Tensor, compiled: Callable[[Any], Any] = lambda step: step) -> Tensor:
+    """torch.compile would trace this loop again for each trip, so only the step is compiled."""
+    descend = compiled(_descend)
     x, residual, direction, error = torch.zeros_like(b), b, b.clone(), (b * b).sum()
     goal = 1e-12 * error
     for _ in range(1000):
         if error <= goal:
             break
-        x, residual, direction, error = _descend(x, residual, direction, error)
+        x, residual, direction, error = descend(x, residual, direction, error)
     return x
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -74,13 +74,11 @@ def load(name: str, setting: Setting) -> Binder:
 
     torch.compiler.reset()
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(folder), TRITON_CACHE_DIR=str(folder / "triton"))
-    waits = setting.case.workload.waits
-    compile_as = partial(torch.compile, function, fullgraph=not waits, dynamic=False)
-    if name == "compile":
-        compiled = compile_as()
-        return lambda inputs: partial(compiled, *inputs)
     # The mode's own graphs would copy the inputs at each call. A graph for each set does not.
-    tuned = compile_as(mode="max-autotune-no-cudagraphs")
-    if waits:
-        return lambda inputs: partial(tuned, *inputs)
-    return lambda inputs: setting.machine.capture(partial(tuned, *inputs))
+    mode = "default" if name == "compile" else "max-autotune-no-cudagraphs"
+    compiled = cache(partial(torch.compile, fullgraph=True, dynamic=False, mode=mode))
+    if setting.case.workload.waits:
+        return lambda inputs: partial(function, *inputs, compiled=compiled)
+    if name == "compile":
+        return lambda inputs: partial(compiled(function), *inputs)
+    return lambda inputs: setting.machine.capture(partial(compiled(function), *inputs))
