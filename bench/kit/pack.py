@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import itertools
 import json
 import math
 import os
@@ -11,8 +12,8 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bench.kit import probes
@@ -66,17 +67,22 @@ def count_ranks(program: Path, flags: Sequence[str]) -> int:
     return math.prod(map(int, re.findall(r"= (\d+)", mesh[0]))) if mesh else 1
 
 
+def _turns(tests: Iterable[RecordedTest], kind: Callable[[RecordedTest], object]) -> dict[str, int]:
+    """For each test's folder, how many before it are of its kind and in its part of the kit."""
+    counters: defaultdict[object, Iterator[int]] = defaultdict(itertools.count)
+    return {test.folder: next(counters[test.ranks > 1, kind(test)]) for test in tests}
+
+
 def most_valuable_first(tests: Iterable[RecordedTest]) -> list[RecordedTest]:
-    """The test files take turns, with refusals as one more, so that a replay which is cut short
-    has sampled them all. After the early turns, what ran only in the interpreter goes last."""
-    counts: Counter[object] = Counter()
-    turns = {}
-    for test in sorted(tests, key=lambda test: (not test.emulated, test.folder)):
-        kind = (test.ranks > 1, bool(test.refusal) or test.name.partition("::")[0])
-        early = counts[kind] < EARLY_TURNS or test.emulated
-        turns[test.folder] = (not early, counts[kind], test.folder), test
-        counts[kind] += 1
-    return [test for _, test in sorted(turns.values())]
+    """The test files take turns, with refusals as one more, and so do the functions of a file. So a
+    replay that is cut short has sampled them all. What ran only in the interpreter goes last, but
+    for a file's early turns."""
+    tests = sorted(tests, key=lambda test: (not test.emulated, test.folder))
+    repeat = _turns(tests, lambda test: test.name.partition("[")[0])
+    tests.sort(key=lambda test: (not test.emulated, repeat[test.folder]))
+    turn = _turns(tests, lambda test: bool(test.refusal) or test.name.partition("::")[0])
+    tests.sort(key=lambda test: turn[test.folder])
+    return sorted(tests, key=lambda test: not test.emulated and turn[test.folder] >= EARLY_TURNS)
 
 
 def keep_distinct_runs(records: Path, kept: Path) -> list[RecordedTest]:
