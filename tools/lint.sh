@@ -14,13 +14,28 @@ ruff format --check --quiet
 sources '*.py' ':!:test' | xargs -0 --no-run-if-empty mypy --strict
 
 toolchain=$PWD/.pixi/envs/default
-tidy=(clang-tidy --quiet --extra-arg="--gcc-toolchain=$toolchain"
-  --extra-arg="--sysroot=$toolchain/x86_64-conda-linux-gnu/sysroot")
-sources '*.cc' '*.cu' | xargs -0 -n 1 -P "$(nproc)" "${tidy[@]}" -p build
+cuda=$toolchain/targets/x86_64-linux/include
+target=(--gcc-toolchain="$toolchain" --sysroot="$toolchain/x86_64-conda-linux-gnu/sysroot")
+tidy=(clang-tidy --quiet "${target[@]/#/--extra-arg=}")
+
+# Half of clang-tidy's time would go to parsing the same library headers for every file, so the
+# compiler's own sources share a precompiled header. The build shows what a file fails to include.
+compiler=(ir frontend transforms backend driver test/ir test/backend)
+flags=(-std=c++20 -I. -Ibuild/driver/include -isystem "$toolchain/include"
+  -isystem build/grammar/generated -isystem .pixi/envs/antlr/include/antlr4-runtime
+  -Iruntime/emulator/include -isystem "$cuda")
+git grep -hE '^#include (<[a-z_]+>|"(absl|fmt)/)' -- ir transforms | sort -u >build/lint.h
+clang-22 -x c++-header "${target[@]}" "${flags[@]}" -fpch-instantiate-templates build/lint.h \
+  -o build/lint.pch
+sources "${compiler[@]/%//*.cc}" |
+  xargs -0 -I{} -P "$(nproc)" "${tidy[@]}" {} -- "${flags[@]}" -include-pch build/lint.pch
+
+sources '*.cc' '*.cu' "${compiler[@]/#/:!:}" ':!:examples' |
+  xargs -0 -n 1 -P "$(nproc)" "${tidy[@]}" -p build
 
 # The device helpers are templates, so they are checked through generated code, on the emulator's
 # headers. Its mesh is a static vector.
-cuda=$toolchain/targets/x86_64-linux/include
-"${tidy[@]}" --checks=-bugprone-throwing-static-initialization test/golden/*/*.cu -- \
-  -x c++ -std=c++20 -I. -Iruntime/emulator/include \
-  -isystem "$cuda" -isystem "$cuda/cccl" -isystem "$toolchain/include"
+printf '%s\0' test/golden/*/*.cu examples/*.cu |
+  xargs -0 -I{} -P "$(nproc)" "${tidy[@]}" --checks=-bugprone-throwing-static-initialization {} -- \
+    -x c++ -std=c++20 -I. -Iruntime/emulator/include \
+    -isystem "$cuda" -isystem "$cuda/cccl" -isystem "$toolchain/include"
