@@ -28,6 +28,16 @@ CARRIERS = {"f8e4m3": "u8", "f8e5m2": "u8", "c128": "f64"}
 MESHES = {"1": {}, "3": {"a": (3, -1)}, "2x2": {"a": (2, 0), "b": (2, 1)}}
 
 
+def type_of(value: np.ndarray) -> str:
+    return NAMES[value.dtype] + (str(list(value.shape)) if value.ndim else "")
+
+
+def normal(**shapes: int | tuple[int, ...]) -> dict[str, np.ndarray]:
+    """The same f32 inputs on every call."""
+    rng = np.random.default_rng(0)
+    return {name: rng.standard_normal(shape).astype(np.float32) for name, shape in shapes.items()}
+
+
 def declare(name: str, value: np.ndarray, mesh: str) -> str:
     dims = [str(size) for size in value.shape]
     for axis, (_, dim) in MESHES[mesh].items():

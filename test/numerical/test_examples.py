@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from cases import normal
 from command import ROOT, explain, run
 
 EXAMPLES = ROOT / "examples"
@@ -23,11 +24,6 @@ def example(tmp_path, mesh, device):
         return result
 
     return only_result
-
-
-def normal(**shapes):
-    rng = np.random.default_rng(0)
-    return {name: rng.standard_normal(shape).astype(np.float32) for name, shape in shapes.items()}
 
 
 def laplacian(height, width):

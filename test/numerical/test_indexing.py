@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
+from cases import type_of
 from command import Refused, run, tdsl
 
-TYPE_NAMES = {"float64": "f64", "float32": "f32", "int64": "i64", "int32": "i32", "bool": "bool"}
 DECLARED = {
     "v": "f64[S@d]",
     "w": "f64[3]",
@@ -173,10 +173,7 @@ def check(folder, cases, size: int, is_run_time: bool, device: str, mesh: int = 
     pairs = [(f"let r = {c.strip()}", c.strip()) if isinstance(c, str) else c for c in cases]
     expected = [np.asarray(eval(numpy, names)) for _, numpy in pairs]
     # Written sizes make the compiler prove each result's shape, or check it at run time.
-    results = ", ".join(
-        f"r{i}: {TYPE_NAMES[value.dtype.name]}{list(value.shape) or ''}"
-        for i, value in enumerate(expected)
-    )
+    results = ", ".join(f"r{i}: {type_of(value)}" for i, value in enumerate(expected))
     body = "".join(f"  {text}; let r{i} = r;\n" for i, (text, _) in enumerate(pairs))
     body += f"  return ({', '.join(f'r{i}' for i in range(len(pairs)))});"
     text = program("dim S <= 16" if is_run_time else f"const S = {size}", f"({results})", body)

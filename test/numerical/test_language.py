@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from cases import type_of
 from command import run
 
 rng = np.random.default_rng(0)
@@ -16,11 +17,6 @@ INPUTS = {
     "n": rng.integers(-9, 9, (3, 4), np.int32),
 }
 x, y, v, square, n = INPUTS.values()
-TYPE_NAMES = {"float64": "f64", "float32": "f32", "int64": "i64", "int32": "i32", "bool": "bool"}
-
-
-def type_of(value: np.ndarray) -> str:
-    return TYPE_NAMES[value.dtype.name] + (str(list(value.shape)) if value.ndim else "")
 
 
 def check(folder, statements: str, expected) -> None:

@@ -7,18 +7,13 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from cases import MESHES, check
+from cases import MESHES, check, normal
 from command import Refused
 from philox import KEY, stream
 
 pytestmark = pytest.mark.parametrize(
     ("device", "mesh"), [("interpreter", "1"), *(("emulator", mesh) for mesh in MESHES)]
 )
-
-
-def normal(**shapes):
-    rng = np.random.default_rng(0)
-    return {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
 
 
 def check_nn(folder, inputs, cases, device, mesh):

@@ -6,17 +6,11 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+from cases import type_of
 from command import ROOT, Refused, explain, run, tdsl
 
 rng = np.random.default_rng(0)
 on_both = pytest.mark.parametrize("device", ["interpreter", "emulator"])
-
-NAMES = {"bool": "bool", "bfloat16": "bf16", "complex64": "c64", "complex128": "c128"}
-
-
-def type_of(array):
-    name = NAMES.get(array.dtype.name, f"{array.dtype.kind}{8 * array.dtype.itemsize}")
-    return f"{name}{list(array.shape)}" if array.ndim else name
 
 
 def check(tmp_path, device, inputs, cases, top="", types=None, tolerance=0.0):
