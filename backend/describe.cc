@@ -38,7 +38,7 @@ int64_t RingBytes(const ir::Mesh& mesh, const ir::Collective& collective, int64_
   const int64_t n = mesh.Size(collective.group);
   if (collective.kind == kAllGather) return operand_bytes * (n - 1);
   const int64_t moved = collective.kind == kAllReduce ? 2 * operand_bytes : operand_bytes;
-  return moved - (moved + n - 1) / n;
+  return moved - ir::DivideUp(moved, n);
 }
 
 }  // namespace tdsl::backend

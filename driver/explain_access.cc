@@ -163,9 +163,7 @@ Accesses OfScatter(const ir::Function& function, const ir::Op& step) {
 }  // namespace
 
 Access WholeOf(const ir::Function& function, ir::ValueId value) {
-  Access access{value, {}, function.type(value).Elements()};
-  for (const ir::Dim& dim : function.type(value).shape) access.box.push_back({0, dim.extent});
-  return access;
+  return {value, WholeBox(function.type(value).shape), function.type(value).Elements()};
 }
 
 Accesses AccessesOf(const ir::Function& function, const ir::Op& step) {

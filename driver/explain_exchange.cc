@@ -13,7 +13,7 @@ namespace tdsl::driver {
 namespace {
 
 int64_t Launches(std::span<const StridedCopy> copies) {
-  return (std::ssize(copies) + kCopiesPerLaunch - 1) / kCopiesPerLaunch;
+  return ir::DivideUp(std::ssize(copies), kCopiesPerLaunch);
 }
 
 int64_t Bytes(std::span<const StridedCopy> copies) {

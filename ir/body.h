@@ -105,7 +105,6 @@ class BodyBuilder {
 
  private:
   std::optional<NodeId> Simplify(const Apply& apply, DType dtype);
-  bool IsNumber(NodeId id, double value) const;
 
   std::vector<Node> nodes_;
   absl::flat_hash_map<Node, NodeId> known_;

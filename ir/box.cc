@@ -43,6 +43,12 @@ Span SpanOf(const Index& index, std::span<const Interval> axes) {
 
 }  // namespace
 
+Box WholeBox(const Shape& shape) {
+  Box box;
+  for (const Dim& dim : shape) box.push_back({0, dim.extent});
+  return box;
+}
+
 Interval Shard(const Index& size, const MeshAxes& axes, const Mesh& mesh) {
   const Index chunk = CeilDiv(size, mesh.Size(axes));
   const Index begin = mesh.Position(axes) * chunk;

@@ -22,6 +22,8 @@ struct Interval {
 // An interval for each dimension. It is empty if any of them is.
 using Box = std::vector<Interval>;
 
+Box WholeBox(const Shape& shape);
+
 // What this device holds of `size` elements split over `axes`. When it holds none, `begin` may lie
 // past the end.
 Interval Shard(const Index& size, const MeshAxes& axes, const Mesh& mesh);

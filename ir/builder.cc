@@ -126,14 +126,6 @@ ValueId Builder::Update(const ComputeBuilder& compute, NodeId value, NodeId targ
   return Add(std::move(op), std::move(type));
 }
 
-void Builder::Check(const ComputeBuilder& compute, NodeId holds, NodeId first, NodeId second,
-                    std::string message) {
-  Op op = compute.Build({{holds, first, second}});
-  op.As<Compute>()->role = Compute::Role::kCheck;
-  op.As<Compute>()->message = std::move(message);
-  Add(std::move(op), TensorType{DType::kBool, compute.space().ParallelShape()});
-}
-
 ValueId Builder::Convert(ValueId value, DType dtype, ScalarOp op) {
   if (function_.type(value).dtype == dtype) return value;
   ComputeBuilder compute(function_, function_.type(value).shape);

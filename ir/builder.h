@@ -67,10 +67,8 @@ class Builder {
   std::vector<ValueId> Reduce(const ComputeBuilder& compute, Reducer reducer,
                               std::span<const NodeId> yields, std::span<const DType> dtypes = {});
 
-  // `target` is a read of the base. See Compute::Role for both.
+  // `target` is a read of the base. See Compute::Role.
   ValueId Update(const ComputeBuilder& compute, NodeId value, NodeId target);
-  void Check(const ComputeBuilder& compute, NodeId holds, NodeId first, NodeId second,
-             std::string message);
 
   // A function of one argument, on each element.
   ValueId Convert(ValueId value, DType dtype, ScalarOp op = ScalarOp::kCast);

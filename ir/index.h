@@ -118,6 +118,8 @@ inline Index operator-(const Index& a, const Index& b) { return a + -b; }
 Index FloorDiv(const Index& a, const Index& divisor);
 Index Mod(const Index& a, const Index& divisor);
 inline Index CeilDiv(const Index& a, int64_t divisor) { return FloorDiv(a + divisor - 1, divisor); }
+// The same for numbers that are not negative.
+inline int64_t DivideUp(int64_t a, int64_t divisor) { return (a + divisor - 1) / divisor; }
 
 Index Min(const Index& a, const Index& b);
 Index Max(const Index& a, const Index& b);

@@ -386,6 +386,8 @@ Scalar Identity(Reducer reducer, int position, DType type) {
     case Reducer::kSum:
     case Reducer::kMoments:
       return Box(0);
+    case Reducer::kCustom:  // Its combiner has the identity.
+      break;
   }
   ABSL_UNREACHABLE();
 }

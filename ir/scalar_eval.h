@@ -21,7 +21,7 @@ void Narrow(DType type, std::span<Scalar> values);
 
 Scalar Convert(Scalar value, DType from, DType to);
 
-// Element `position` of the reducer's identity.
+// Element `position` of the identity of a reducer that is not custom.
 Scalar Identity(Reducer reducer, int position, DType type);
 
 }  // namespace tdsl::ir

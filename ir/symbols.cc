@@ -34,6 +34,10 @@ void ChangeIndices(Op& op, absl::FunctionRef<void(Index&)> change) {
   }
 }
 
+void ForEachIndex(const Op& op, absl::FunctionRef<void(const Index&)> visit) {
+  ChangeIndices(const_cast<Op&>(op), visit);  // `visit` changes nothing.
+}
+
 void ForEachSymbol(const Function& function, const Op& op,
                    absl::FunctionRef<void(const Var&)> visit) {
   const auto search = [&](const Index& index) {
@@ -41,7 +45,7 @@ void ForEachSymbol(const Function& function, const Op& op,
       if (var.kind == Var::Kind::kSymbol) visit(var);
     });
   };
-  ChangeIndices(const_cast<Op&>(op), search);  // `search` changes nothing.
+  ForEachIndex(op, search);
   for (const std::vector<ValueId>* values : {&op.operands, &op.results}) {
     for (ValueId value : *values) {
       for (const Dim& dim : function.type(value).shape) search(dim.extent);

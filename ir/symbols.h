@@ -13,6 +13,7 @@ using SymbolValues = absl::flat_hash_map<int, int64_t>;  // By position in Modul
 
 // Every index in the op's kind, and in a fusion's ops; not in its types, nor in a loop's region.
 void ChangeIndices(Op& op, absl::FunctionRef<void(Index&)> change);
+void ForEachIndex(const Op& op, absl::FunctionRef<void(const Index&)> visit);
 // The symbols in those indices, and in the types of the op's operands and results.
 void ForEachSymbol(const Function& function, const Op& op,
                    absl::FunctionRef<void(const Var&)> visit);

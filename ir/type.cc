@@ -5,9 +5,9 @@
 
 namespace tdsl::ir {
 
-Index TensorType::Elements() const {
+Index Elements(std::span<const Dim> dims) {
   Index count = 1;
-  for (const Dim& dim : shape) count = count * dim.extent;
+  for (const Dim& dim : dims) count = count * dim.extent;
   return count;
 }
 

@@ -21,13 +21,15 @@ struct Dim {
 
 using Shape = std::vector<Dim>;
 
+Index Elements(std::span<const Dim> dims);
+
 // In memory a tensor is dense and row-major over its actual extents: there is no padding.
 struct TensorType {
   DType dtype;
   Shape shape;
 
   int rank() const { return static_cast<int>(shape.size()); }
-  Index Elements() const;
+  Index Elements() const { return ir::Elements(shape); }
   int64_t MaxElements() const;
   int64_t MaxBytes() const { return MaxElements() * SizeOf(dtype); }
 

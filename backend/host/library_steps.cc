@@ -17,18 +17,12 @@ namespace {
 
 using cuda::Expr;
 
-ir::Index Product(std::span<const ir::Dim> dims) {
-  ir::Index product = 1;
-  for (const ir::Dim& dim : dims) product = product * dim.extent;
-  return product;
-}
-
 // The lines that a scatter, scan or sort goes along.
 struct Extents {
   Extents(const ir::TensorType& type, int axis)
-      : outer(Product(std::span(type.shape).first(axis))),
+      : outer(ir::Elements(std::span(type.shape).first(axis))),
         length(type.shape[axis].extent),
-        inner(Product(std::span(type.shape).subspan(axis + 1))) {}
+        inner(ir::Elements(std::span(type.shape).subspan(axis + 1))) {}
 
   Lines Largest() const { return {outer.bound(), length.bound(), inner.bound()}; }
   Lines On(std::span<const int64_t> device) const {
@@ -223,7 +217,7 @@ class FftStep {
     std::vector<Expr> shape = {
         cuda::Field("kind", cuda::Name(kKinds[static_cast<int>(fft_.kind)])),
         cuda::Field("batch",
-                    out.variables.Integer(Product(signal.first(signal.size() - fft_.rank)))),
+                    out.variables.Integer(ir::Elements(signal.first(signal.size() - fft_.rank)))),
         cuda::Field("sizes", cuda::Braces(std::move(sizes)))};
     if (PartOf(from_.dtype) == ir::DType::kF64) {
       shape.push_back(cuda::Field("is_double", cuda::Literal("true")));

@@ -7,11 +7,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "backend/describe.h"
-#include "backend/host/divergence.h"
 #include "backend/host/steps.h"
 #include "backend/host/variables.h"
 #include "backend/memory/plan.h"
 #include "fmt/format.h"
+#include "ir/variation.h"
 
 namespace tdsl::backend {
 namespace {
@@ -151,9 +151,9 @@ class ScheduleBuilder {
   }
 
   Expr Continues(const ir::Op& loop) {
-    if (divergence_.empty()) divergence_ = FindDivergence(source_.mesh(), function_);
+    if (!variation_) variation_.emplace(source_.mesh(), function_);
     std::vector<Expr> apart;
-    for (int axis : divergence_.at(&loop)) apart.push_back(source_.UseAxis(axis));
+    for (int axis : variation_->OfPath(loop)) apart.push_back(source_.UseAxis(axis));
     std::vector<Expr> arguments = {variables_.Pointer(loop.operands[0])};
     if (!apart.empty())
       arguments.push_back(cuda::Argument("apart", cuda::Braces(std::move(apart))));
@@ -166,7 +166,7 @@ class ScheduleBuilder {
   const MemoryPlan plan_;
   Variables variables_;
   StepBuilder steps_;
-  absl::flat_hash_map<const ir::Op*, ir::MeshAxes> divergence_;
+  std::optional<ir::Variation> variation_;
   int ops_done_ = 0;
   int steps_done_ = 0;
 };

@@ -25,8 +25,6 @@ constexpr int kMaxThreads = 512;             // Each of these may have 128 regis
 constexpr int kMaxLiveRegisters = 64;        // ...of which the row may take this many.
 constexpr int kElementsPerThread = 16;  // Enough loads in flight to cover the latency of memory.
 
-int64_t Ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // The registers that an element needs at the worst moment, if each value is kept from the first
 // stage that needs it to the last.
 int RegistersPerElement(const Plan& plan) {
@@ -60,20 +58,21 @@ struct Tiling {
 };
 
 Tiling ChooseTiling(const Plan& plan, int64_t length, int width, int64_t min_threads) {
-  const int64_t vectors = Ceiling(length, width);
+  const int64_t vectors = ir::DivideUp(length, width);
   const int usual = std::max(2, kElementsPerThread / width);
   if (vectors <= int64_t{kWarp} * usual) {
-    const int64_t wanted =
-        std::max({std::min(vectors, kThreadsThatCoalesce), Ceiling(vectors, usual), min_threads});
+    const int64_t wanted = std::max(
+        {std::min(vectors, kThreadsThatCoalesce), ir::DivideUp(vectors, usual), min_threads});
     const auto threads = static_cast<int>(std::bit_ceil<uint64_t>(wanted));
-    return {threads, static_cast<int>(std::max<int64_t>(Ceiling(vectors, threads), 1)), true};
+    return {threads, static_cast<int>(std::max<int64_t>(ir::DivideUp(vectors, threads), 1)), true};
   }
   // With nothing to keep between stages, a loop reads the row once too.
   const int registers = RegistersPerElement(plan);
   const int64_t most = registers == 0 ? usual : kMaxLiveRegisters / (registers * width);
-  const int64_t each = std::max(std::min<int64_t>(usual, most), Ceiling(vectors, kMaxThreads));
+  const int64_t each = std::max(std::min<int64_t>(usual, most), ir::DivideUp(vectors, kMaxThreads));
   if (each > most) return {kMaxThreads, usual, false};
-  return {static_cast<int>(Ceiling(vectors, each * kWarp) * kWarp), static_cast<int>(each), true};
+  return {static_cast<int>(ir::DivideUp(vectors, each * kWarp) * kWarp), static_cast<int>(each),
+          true};
 }
 
 // For rows that do not start on 16-byte boundaries, or whose length is odd or not known. Threads

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "ir/index.h"
+
 namespace tdsl::backend {
 namespace {
 
@@ -76,7 +78,7 @@ int64_t AssignOffsets(std::span<Buffer> buffers) {
   std::vector<Event> events;
   for (Buffer& buffer : buffers) {
     if (buffer.kind != Buffer::Kind::kTemporary || buffer.bytes == 0) continue;
-    const int64_t bytes = (buffer.bytes + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
+    const int64_t bytes = ir::DivideUp(buffer.bytes, kArenaAlignment) * kArenaAlignment;
     events.push_back({buffer.first, false, bytes, &buffer});
     events.push_back({buffer.last, true, bytes, &buffer});
   }

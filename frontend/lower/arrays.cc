@@ -50,8 +50,7 @@ Value Pick(const Site& site, const std::vector<Value>& items, const Operand& ind
   const std::vector<ir::Index> guards =
       Unproved(site.session(), {{position, count - 1 - position}});
   if (!guards.empty()) {
-    CheckSizes({site.emitter, index.location}, guards, position, count,
-               "index {0} is out of range for size {1}");
+    CheckSizes({site.emitter, index.location}, guards, position, count, kIndexOutOfRange);
   }
   position = Max(Min(position, count - 1), 0);
   return ZipLeaves(items, [&](std::span<const Value> leaves) -> Value {
@@ -80,7 +79,7 @@ Value SelectFromSpread(const Site& site, const Spread& spread,
     return site.Error("index notation cannot choose an item of an array; write stack(array) first");
   }
   ir::Dim count = spread.count;
-  const Value item = ZipLeaves({&spread.item(), 1}, [&](std::span<const Value> leaf) {
+  Value item = ZipLeaves({&spread.item(), 1}, [&](std::span<const Value> leaf) {
     if (!leaf[0].Is<Tensor>()) return leaf[0];
     Value part = Subscript(site, {leaf[0], site.location}, selectors);
     if (!ShapeOf(part).empty()) count = ShapeOf(part)[0];
@@ -113,9 +112,7 @@ Value Select(const Site& site, const Operand& base, std::span<const Selector> se
 }
 
 Value SelectAt(const Site& site, const Operand& base, Value position) {
-  const Operand none{None{}, site.location};
-  const Selector selector{
-      Kind::kIndex, site.location, {std::move(position), site.location}, none, none};
+  const Selector selector = At({std::move(position), site.location});
   return Select(site, base, {&selector, 1});
 }
 
@@ -151,6 +148,7 @@ Value Unstack(const Site& site, const Spread& spread) {
         kMaxTupleItems));
   }
   std::vector<Value> items;
+  items.reserve(count.constant());
   for (int64_t i = 0; i < count.constant(); ++i) {
     items.push_back(SelectAt(site, {spread, site.location}, Integer{i}));
   }

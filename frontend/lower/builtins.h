@@ -32,22 +32,23 @@ std::function<Value(const Site&, Arguments)> OnTensor(Value (*lower)(const Site&
 using BuiltinTable = absl::node_hash_map<std::string_view, Builtin>;
 
 // Each is in the file of its name.
-void AddCollectives(BuiltinTable& table);
 void AddBitcast(BuiltinTable& table);
+void AddCollectives(BuiltinTable& table);
 void AddCombiners(BuiltinTable& table);
-void AddFourier(BuiltinTable& table);
-void AddScans(BuiltinTable& table);
-void AddSorts(BuiltinTable& table);
 void AddCompileTime(BuiltinTable& table);
 void AddContractions(BuiltinTable& table);
 void AddCreation(BuiltinTable& table);
+void AddEinsum(BuiltinTable& table);
+void AddFourier(BuiltinTable& table);
 void AddJoining(BuiltinTable& table);
 void AddMovement(BuiltinTable& table);
 void AddPadding(BuiltinTable& table);
 void AddRearranging(BuiltinTable& table);
-void AddUpdates(BuiltinTable& table);
 void AddReductions(BuiltinTable& table);
-void AddTrees(BuiltinTable& table);
+void AddScans(BuiltinTable& table);
+void AddSorts(BuiltinTable& table);
+void AddTreeBuiltins(BuiltinTable& table);
+void AddUpdates(BuiltinTable& table);
 void AddWalks(BuiltinTable& table);
 
 // A built-in function, type or constant. One that is not supported yet gives Poison.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "fmt/format.h"
-#include "fmt/ranges.h"
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/expressions.h"
@@ -74,9 +73,7 @@ std::optional<Matched> MatchArguments(const Site& site, const Signature& signatu
         slot = std::ranges::find(names, "correction") - names.begin();
       }
       if (slot == names.size()) {
-        std::string advice = ir::SuggestNearest(keyword->text, names);
-        if (advice.empty() && !names.empty())
-          advice = fmt::format("; it has: {}", fmt::join(names, ", "));
+        const std::string advice = ListMembers(keyword->text, names);
         return refuse(keyword->location, fmt::format("'{}' has no parameter '{}'{}", site.name,
                                                      keyword->text, advice));
       }
@@ -162,7 +159,7 @@ Value Invoke(const Site& site, const Operand& callee, const syntax::Call& call,
   const std::optional<Places> changed = MatchPlaces(site, what, *matched, places);
   if (!changed) return Poison{};
   if (const auto* function = what.As<UserFunction>()) {
-    const Value results = CallFunction(site, *function, *matched);
+    Value results = CallFunction(site, *function, *matched);
     if (results.Is<Poison>()) return results;
     auto next = Parts(results)->items().begin();
     for (const Place& place : *changed) Write(site, place, "=", {*++next, place.whole->location});

@@ -21,6 +21,8 @@ bool Follows(const Session& session, const ir::Index& guard, std::span<const ir:
 std::vector<ir::Index> Unproved(const Session& session, std::span<const ir::Index> guards,
                                 const ir::Space& space = {});
 
+inline constexpr char kIndexOutOfRange[] = "index {0} is out of range for size {1}";
+
 // Appends a compute, unless the current block has an equal one. Gives the result of either.
 ir::ValueId AddOnce(const Site& site, ir::Op op, ir::TensorType type);
 

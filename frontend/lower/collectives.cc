@@ -95,12 +95,6 @@ struct Group {
   }
 };
 
-ir::Box WholeBox(const ir::Shape& shape) {
-  ir::Box box;
-  for (const ir::Dim& dim : shape) box.push_back({0, dim.extent});
-  return box;
-}
-
 std::optional<Group> AsGroup(const Site& site, const Operand& operand) {
   if (site.emitter.manual_axes.empty()) {
     site.Error(fmt::format("'{}' can be used only in a 'manual' function", site.name));

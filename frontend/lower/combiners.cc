@@ -2,10 +2,8 @@
 #include "frontend/lower/combiners.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
-#include "absl/algorithm/container.h"
 #include "absl/cleanup/cleanup.h"
 #include "fmt/format.h"
 #include "frontend/lower/builtins.h"
@@ -129,9 +127,8 @@ Value ReduceWith(const Site& site, Arguments args) {
   const std::optional<std::vector<Tensor>> members = AsMembers(site, args[1]);
   if (!members) return Poison{};
   const ir::Shape& shape = members->front().type.shape;
-  std::optional<std::vector<int>> axes(std::in_place, shape.size());
-  std::iota(axes->begin(), axes->end(), 0);
-  if (!args[3].value.Is<None>()) axes = AsAxes(site, args[3], static_cast<int>(shape.size()));
+  const std::optional<std::vector<int>> axes =
+      AxesOrAll(site, args[3], static_cast<int>(shape.size()));
   const std::optional<bool> keepdims = AsFlag(site, args[4], "'keepdims'", false);
   const auto given = MatchMembers(site, args[2], *members, "'init'");
   const std::optional<ir::Body> combiner = LowerCombiner(site, args[0], args[1], *members);

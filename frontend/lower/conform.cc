@@ -47,7 +47,7 @@ class Conformer {
     }
     if (type.kind != Kind::kSpread) return ConformParts(operand, type, what, conforming, outer);
     const Value list = ConformParts(operand, Unplaced(type), what, nullptr, outer);
-    const Value stacked = list.Is<Poison>() ? list : StackItems(site_, Parts(list)->items(), outer);
+    Value stacked = list.Is<Poison>() ? list : StackItems(site_, Parts(list)->items(), outer);
     if (stacked.Is<Poison>()) return stacked;
     const Spread spread{type.count, MakeTuple(Tuple::Kind::kTuple, {stacked})};
     return Run({spread, operand.location}, type, what, nullptr, outer);
@@ -102,8 +102,7 @@ class Conformer {
     for (size_t d = 0; d < shape.size(); ++d) {
       if (MayBeEqual(wanted[d].extent, shape[d].extent)) continue;
       return Refuse(operand, written, what,
-                    fmt::format(": {} and {} differ", SizeText(site_.session(), wanted[d].extent),
-                                SizeText(site_.session(), shape[d].extent)));
+                    ": " + Differ(site_.session(), {wanted[d].extent, shape[d].extent}));
     }
     if (DTypeOf(value) != dtype && !CanAdapt(value, dtype)) {
       return Refuse(operand, written, what, CastAdvice(operand, dtype));

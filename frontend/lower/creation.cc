@@ -139,13 +139,10 @@ Value Eye(const Site& site, Arguments args) {
 
 // The arguments are indexing, and then the vectors.
 Value Meshgrid(const Site& site, Arguments args) {
-  const auto* indexing = args[0].value.As<std::string>();
-  const bool is_xy = args[0].value.Is<None>() || (indexing != nullptr && *indexing == "xy");
-  if (!is_xy && (indexing == nullptr || *indexing != "ij")) {
-    return site.Error(args[0], "'indexing' must be \"xy\" or \"ij\"");
-  }
+  const auto indexing = AsWord(site, args[0], "'indexing'", {"xy", "ij"});
+  if (!indexing) return Poison{};
   const Arguments vectors = args.subspan(1);
-  auto axis_of = [&](int i) { return is_xy && vectors.size() > 1 && i < 2 ? 1 - i : i; };
+  auto axis_of = [&](int i) { return indexing == "xy" && vectors.size() > 1 && i < 2 ? 1 - i : i; };
   ir::Shape shape(vectors.size());
   for (int i = 0; i < vectors.size(); ++i) {
     if (ShapeOf(vectors[i].value).size() != 1) {

@@ -98,8 +98,7 @@ bool Verify(const Site& site, const Operand& operand, Position& position, const 
   if (range && range->high >= size.bound()) outside = range->high;
   if (!outside) {
     CheckElements({site.emitter, operand.location}, elements.Satisfied(position.guards),
-                  position.written, elements.Position(DType::kI64, size),
-                  "index {0} is out of range for size {1}");
+                  position.written, elements.Position(DType::kI64, size), kIndexOutOfRange);
     return true;
   }
   const std::optional<__int128> literal = KnownInteger(operand.value);

@@ -9,6 +9,7 @@
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/elementwise.h"
+#include "frontend/lower/moves.h"
 #include "frontend/lower/operands.h"
 
 namespace tdsl::frontend {
@@ -71,15 +72,6 @@ std::optional<Transform> ReadTransform(const Site& site, const Tensor& x, const 
   return transform;
 }
 
-// Cut off, or padded with zeros.
-Tensor Resize(const Site& site, const Tensor& x, const ir::TensorType& type) {
-  if (x.type == type) return x;
-  ir::ComputeBuilder compute = site.NewCompute(type.shape);
-  const NodeId element =
-      compute.LoadOr(x.id, compute.space().vars(), compute.Number(x.type.dtype, 0));
-  return site.Wrap(site.builder().Map(compute, compute.Cast(element, type.dtype)));
-}
-
 // One op, with `axes` moved to the end while it runs. The last of them becomes `last`.
 Tensor Along(const Site& site, Tensor x, std::span<const int> axes, Kind kind, ir::Dim last) {
   std::vector<int> order;
@@ -87,17 +79,14 @@ Tensor Along(const Site& site, Tensor x, std::span<const int> axes, Kind kind, i
     if (!absl::c_linear_search(axes, d)) order.push_back(d);
   }
   order.insert(order.end(), axes.begin(), axes.end());
-  const bool moves = !absl::c_is_sorted(order);
-  if (moves) x = site.Wrap(site.builder().Transpose(x.id, order));
+  x = Reorder(site, x, order);
 
   const DType part = PartOf(x.type.dtype);
   ir::TensorType type = {kind == Kind::kInverseReal ? part : ComplexOf(part), x.type.shape};
   type.shape.back() = std::move(last);
   const ir::ValueId result =
       site.builder().Add({ir::Fft{kind, static_cast<int>(axes.size())}, {x.id}}, std::move(type));
-  std::vector<int> back(order.size());
-  for (int d = 0; d < order.size(); ++d) back[order[d]] = d;
-  return site.Wrap(moves ? site.builder().Transpose(result, back) : result);
+  return Reorder(site, site.Wrap(result), InverseOrder(order));
 }
 
 Tensor Apply(const Site& site, Tensor x, const Transform& transform) {
@@ -146,11 +135,8 @@ Value Fourier(const Site& site, Arguments args) {
   const std::optional<bool> inverse = AsFlag(site, args[4], "'inverse'", false);
   const std::optional<bool> real = AsFlag(site, args[5], "'real'", false);
   if (!x || !inverse || !real) return Poison{};
-  const auto* word = args[3].value.As<std::string>();
-  const std::string norm = word != nullptr ? *word : args[3].value.Is<None>() ? "backward" : "";
-  if (norm != "backward" && norm != "ortho" && norm != "forward") {
-    return site.Error(args[3], R"('norm' must be "backward", "ortho" or "forward")");
-  }
+  const auto norm = AsWord(site, args[3], "'norm'", {"backward", "ortho", "forward"});
+  if (!norm) return Poison{};
   const bool takes_real = *real && !*inverse;
   if (takes_real && IsComplex(x->type.dtype)) {
     return site.Error(args[0], fmt::format("a real Fourier transform needs real numbers, but is "
@@ -172,9 +158,7 @@ Value Fourier(const Site& site, Arguments args) {
 Value FourierShift(const Site& site, Arguments args) {
   const std::optional<Tensor> x = AsTensor(site, args[0]);
   if (!x) return Poison{};
-  std::optional<std::vector<int>> axes(std::in_place, x->type.rank());
-  std::iota(axes->begin(), axes->end(), 0);
-  if (!args[1].value.Is<None>()) axes = AsAxes(site, args[1], x->type.rank());
+  const std::optional<std::vector<int>> axes = AxesOrAll(site, args[1], x->type.rank());
   const std::optional<bool> inverse = AsFlag(site, args[2], "'inverse'", false);
   if (!axes || !inverse) return Poison{};
   ir::ComputeBuilder compute = site.NewCompute(x->type.shape);

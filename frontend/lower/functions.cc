@@ -194,8 +194,8 @@ Value RunExtern(const Site& site, const syntax::Function& function, const std::o
       if (DTypeOf(leaf)) types.push_back({*DTypeOf(leaf), ShapeOf(leaf)});
     });
   }
-  const Value all = LowerExtern(site, function.name.text, function.extern_file->text,
-                                function.extern_file->location, arguments, std::move(types));
+  Value all = LowerExtern(site, function.name.text, function.extern_file->text,
+                          function.extern_file->location, arguments, std::move(types));
   if (all.Is<Poison>()) return all;
   const std::vector<Operand> tensors = Items({all});
   auto next = tensors.begin();

@@ -33,7 +33,7 @@ Index IndexOfNode(const ir::ComputeBuilder& elements, NodeId id, int depth = 6) 
     return std::clamp(scalar->as_signed(), -kLimit, kLimit);
   }
   if (apply != nullptr && is_wide && depth > 0 && IsInteger(elements.node(apply->args[0]).dtype)) {
-    const Index a = IndexOfNode(elements, apply->args.front(), depth - 1);
+    Index a = IndexOfNode(elements, apply->args.front(), depth - 1);
     const Index b =
         apply->args.size() > 1 ? IndexOfNode(elements, apply->args.back(), depth - 1) : a;
     auto is_small = [](const Index& c) { return c.IsConstant() && std::abs(c.constant()) <= 1024; };

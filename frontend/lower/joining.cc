@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "fmt/format.h"
 #include "frontend/limits.h"
+#include "frontend/lower/arrays.h"
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/checks.h"
 #include "frontend/lower/conversions.h"
@@ -149,6 +149,17 @@ Value Stack(const Site& site, const Operand& list, const Operand& axis_argument)
   return JoinWithinLimits(site, *parts, *axis);
 }
 
+Value StackAny(const Site& site, Arguments args) {
+  const Value& array = args[0].value;
+  const bool of_structs =
+      IsSequence(array) && std::ranges::any_of(Parts(array)->items(), &Value::Is<Record>);
+  if (!of_structs && !array.Is<Spread>()) return Stack(site, args[0], args[1]);
+  if (!args[1].value.Is<None>() && KnownInteger(args[1].value) != 0) {
+    return site.Error(args[1], "an array of structs, or a spread one, stacks only along axis 0");
+  }
+  return of_structs ? StackItems(site, Parts(array)->items()) : array.As<Spread>()->item();
+}
+
 // The one at `position`, by bisection.
 NodeId Pick(ir::ComputeBuilder& compute, std::span<const Value> constants, const Index& position) {
   if (constants.size() == 1) return LoadBroadcast(compute, constants[0]);
@@ -184,7 +195,7 @@ Value Split(const Site& site, const Tensor& x, Arguments args) {
   return Pack(site, Tuple::Kind::kList, std::move(parts));
 }
 
-Value Unstack(const Site& site, const Tensor& x, Arguments args) {
+Value UnstackTensor(const Site& site, const Tensor& x, Arguments args) {
   const std::optional<int> axis = OneAxis(site, args[1], x.type.rank(), 0);
   if (!axis) return Poison{};
   const Index& size = x.type.shape[*axis].extent;
@@ -273,11 +284,9 @@ Tensor FlatIfAsked(const Site& site, const Tensor& x, const Operand& axis) {
 
 void AddJoining(BuiltinTable& table) {
   table["concat"] = table["concatenate"] = {{"arrays", "axis"}, 1, Concat};
-  table["stack"] = {{"arrays", "axis"}, 1, [](const Site& site, Arguments args) {
-                      return Stack(site, args[0], args[1]);
-                    }};
+  table["stack"] = {{"arrays", "axis"}, 1, StackAny};
   table["split"] = {{"x", "indices_or_sections", "axis"}, 2, OnTensor(Split)};
-  table["unstack"] = {{"x", "axis"}, 1, OnTensor(Unstack)};
+  table["unstack"] = {{"x", "axis"}, 1, OnTensor(UnstackTensor)};
   table["asarray"] = {{"x", "dtype"}, 1, AsArray};
 }
 

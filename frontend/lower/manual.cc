@@ -8,8 +8,8 @@
 #include "frontend/lower/functions.h"
 #include "frontend/lower/statements.h"
 #include "frontend/lower/trees.h"
-#include "frontend/lower/variation.h"
 #include "ir/box.h"
+#include "ir/variation.h"
 
 namespace tdsl::frontend {
 namespace {
@@ -23,6 +23,29 @@ ir::Sharding Along(const std::optional<ir::Sharding>& written, int rank, const i
               dim.end());
   }
   return sharding;
+}
+
+// Reports communication that the devices might not agree on.
+void CheckCommunication(const Emitter& emitter, const ir::Variation& variation,
+                        std::span<const ir::Op> ops) {
+  for (const ir::Op& op : ops) {
+    for (const ir::Block& region : op.regions) CheckCommunication(emitter, variation, region.ops);
+    const auto* collective = op.As<ir::Collective>();
+    const auto* exchange = op.As<ir::Exchange>();
+    if (collective == nullptr && exchange == nullptr) continue;
+    const ir::MeshAxes& group = collective != nullptr ? collective->group : exchange->group;
+    auto refuse = [&](const ir::MeshAxes& varying, std::string_view problem) {
+      const auto axis = absl::c_find_first_of(varying, group);
+      if (axis == varying.end()) return;
+      emitter.session.Error(op.origin.location,
+                            fmt::format("the devices along '{}' must all take part in this, but {}",
+                                        emitter.session.module.mesh.axes[*axis].name, problem));
+    };
+    refuse(variation.OfPath(op),
+           "it is under a condition or in a loop that may differ between them");
+    refuse(variation.OfDataIn(emitter.function.type(op.operands[0]).shape),
+           "its size depends on data that may differ between them");
+  }
 }
 
 }  // namespace
@@ -109,8 +132,9 @@ bool ManualRegion::Leave(std::vector<Value>& results) {
       return Materialize(site_, leaf, {*DTypeOf(leaf)});
     });
   }
-  const Variation variation(session, frame_.emitter.function, std::span(ops).subspan(first_op_),
-                            axes_);
+  const std::span<const ir::Op> own = std::span(ops).subspan(first_op_);
+  const ir::Variation variation(session.module.mesh, frame_.emitter.function, own, axes_);
+  CheckCommunication(frame_.emitter, variation, own);
   const ir::Location& at = function_.result ? function_.result->location : function_.name.location;
   auto leave = [&](const Value& leaf, const Type* written) -> Value {
     const auto* tensor = leaf.As<Tensor>();
@@ -118,9 +142,10 @@ bool ManualRegion::Leave(std::vector<Value>& results) {
     const Type type =
         written ? ExpandEllipsis(*written, tensor->type.shape) : Type{.tensor = tensor->type};
     const ir::Sharding sharding = Along(type.sharding, type.tensor.rank(), axes_);
-    for (int axis : variation.AxesOf(tensor->id)) {
+    for (int axis : variation.Of(tensor->id)) {
       auto splits = [&](const ir::MeshAxes& dim) { return absl::c_linear_search(dim, axis); };
-      if (absl::c_any_of(sharding.dims, splits) && !variation.Varies(type.tensor.shape)) continue;
+      if (absl::c_any_of(sharding.dims, splits) && variation.Of(type.tensor.shape).empty())
+        continue;
       return session.Error(
           at,
           fmt::format("'{0}' gives a {1} that may differ between the devices along '{2}'; "

@@ -73,7 +73,7 @@ ir::Index MissingSize(ir::Shape from, const ir::Shape& known) {
     if (same == from.end()) divisor = divisor * dim.extent;
     if (same != from.end()) from.erase(same);
   }
-  const ir::Index whole = ir::TensorType{.shape = from}.Elements();
+  const ir::Index whole = ir::Elements(from);
   return DivideExactly(whole, divisor).value_or(FloorDiv(whole, divisor));
 }
 

@@ -1,7 +1,10 @@
 #include "frontend/lower/operands.h"
 
+#include <numeric>
+
 #include "absl/algorithm/container.h"
 #include "fmt/format.h"
+#include "fmt/ranges.h"
 #include "frontend/limits.h"
 #include "frontend/lower/checks.h"
 #include "frontend/lower/conversions.h"
@@ -86,6 +89,21 @@ std::optional<ir::DType> AsDType(const Site& site, const Operand& operand,
   return Mismatch(site, operand, "the element type", "a type such as f32");
 }
 
+std::optional<std::string_view> AsWord(const Site& site, const Operand& operand,
+                                       std::string_view what,
+                                       std::initializer_list<std::string_view> words) {
+  if (operand.value.Is<None>()) return *words.begin();
+  if (operand.value.Is<Poison>()) return std::nullopt;
+  const auto* written = operand.value.As<std::string>();
+  for (std::string_view word : words) {
+    if (written != nullptr && *written == word) return word;
+  }
+  site.Error(operand,
+             fmt::format(R"({} must be "{}" or "{}")", what,
+                         fmt::join(words.begin(), words.end() - 1, R"(", ")"), words.end()[-1]));
+  return std::nullopt;
+}
+
 std::optional<Tensor> AsTensor(const Site& site, const Operand& operand) {
   if (const auto* tensor = operand.value.As<Tensor>()) return *tensor;
   if (IsSequence(operand.value)) {
@@ -127,6 +145,13 @@ std::optional<std::vector<int>> AsAxes(const Site& site, const Operand& operand,
     axes.push_back(axis);
   }
   return axes;
+}
+
+std::optional<std::vector<int>> AxesOrAll(const Site& site, const Operand& operand, int rank) {
+  if (!operand.value.Is<None>()) return AsAxes(site, operand, rank);
+  std::vector<int> all(rank);
+  std::iota(all.begin(), all.end(), 0);
+  return all;
 }
 
 std::optional<int> OneAxis(const Site& site, const Operand& operand, int rank, int otherwise) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -28,11 +29,19 @@ std::optional<bool> AsFlag(const Site& site, const Operand& operand, std::string
 std::optional<ir::DType> AsDType(const Site& site, const Operand& operand,
                                  std::optional<ir::DType> otherwise);
 
+// A string that is one of `words`. None gives the first.
+std::optional<std::string_view> AsWord(const Site& site, const Operand& operand,
+                                       std::string_view what,
+                                       std::initializer_list<std::string_view> words);
+
 // A number becomes a tensor with no dimensions.
 std::optional<Tensor> AsTensor(const Site& site, const Operand& operand);
 
 // One axis or a list of distinct ones, counted from either end of `rank` dimensions.
 std::optional<std::vector<int>> AsAxes(const Site& site, const Operand& operand, int rank);
+
+// The same, but None gives all of them.
+std::optional<std::vector<int>> AxesOrAll(const Site& site, const Operand& operand, int rank);
 
 // One axis. None gives `otherwise`.
 std::optional<int> OneAxis(const Site& site, const Operand& operand, int rank, int otherwise);

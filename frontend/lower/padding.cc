@@ -1,6 +1,5 @@
 // The built-in `pad`.
 
-#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -19,8 +18,6 @@ namespace tdsl::frontend {
 namespace {
 
 using ir::Index;
-
-constexpr std::string_view kModes[] = {"constant", "edge", "reflect", "symmetric", "wrap"};
 
 // Of one dimension. A negative width removes elements.
 struct Widths {
@@ -60,9 +57,7 @@ std::optional<Widths> AsWidths(const Site& site, const Operand& pair, const Oper
 // For each dimension of `x`.
 std::optional<std::vector<Widths>> ReadWidths(const Site& site, int rank, const Operand& widths,
                                               const Operand& interior, const Operand& axis) {
-  std::optional<std::vector<int>> axes(std::in_place, rank);
-  std::iota(axes->begin(), axes->end(), 0);
-  if (!axis.value.Is<None>()) axes = AsAxes(site, axis, rank);
+  const std::optional<std::vector<int>> axes = AxesOrAll(site, axis, rank);
   if (!axes) return std::nullopt;
   const bool is_nested =
       absl::c_any_of(Items(widths), [](const Operand& item) { return IsSequence(item.value); });
@@ -80,9 +75,9 @@ std::optional<std::vector<Widths>> ReadWidths(const Site& site, int rank, const 
 
 Value PadWithValue(const Site& site, const Tensor& x, const ir::Shape& shape,
                    std::span<const Widths> widths, const Operand& given) {
-  const Value value = given.value.Is<None>()
-                          ? CastConstant(Integer{0}, x.type.dtype)
-                          : AsBroadcast(site, given, {x.type.dtype}, "'constant_values'");
+  Value value = given.value.Is<None>()
+                    ? CastConstant(Integer{0}, x.type.dtype)
+                    : AsBroadcast(site, given, {x.type.dtype}, "'constant_values'");
   if (value.Is<Poison>()) return value;
   ir::ComputeBuilder compute = site.NewCompute(shape);
   std::vector<Index> indices;
@@ -127,13 +122,9 @@ Pieces Extend(const Session& session, std::string_view mode, const Index& offset
 
 // The arguments are x, pad_width, mode, constant_values, interior and axis.
 Value Pad(const Site& site, const Tensor& x, Arguments args) {
-  const auto* written = args[2].value.As<std::string>();
-  const std::string mode = written != nullptr ? *written : "constant";
-  if ((written == nullptr && !args[2].value.Is<None>()) || !absl::c_linear_search(kModes, mode)) {
-    return site.Error(args[2],
-                      "'mode' must be \"constant\", \"edge\", \"reflect\", \"symmetric\" "
-                      "or \"wrap\"");
-  }
+  const auto mode =
+      AsWord(site, args[2], "'mode'", {"constant", "edge", "reflect", "symmetric", "wrap"});
+  if (!mode) return Poison{};
   for (const Operand& extra : args.subspan(3, 2)) {
     if (mode == "constant" || extra.value.Is<None>()) continue;
     return site.Error(extra, "this goes only with mode = \"constant\"");
@@ -160,7 +151,7 @@ Value Pad(const Site& site, const Tensor& x, Arguments args) {
   if (mode == "constant") return PadWithValue(site, x, shape, *widths, args[3]);
   return Remap(site, x, shape, padded, [&](ir::ComputeBuilder& compute, int d) {
     const Index offset = compute.space().var(d) - (*widths)[d].before;
-    return Extend(site.session(), mode, offset, x.type.shape[d].extent, compute.space());
+    return Extend(site.session(), *mode, offset, x.type.shape[d].extent, compute.space());
   });
 }
 

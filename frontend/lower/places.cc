@@ -90,7 +90,7 @@ Value ConformLike(const Site& site, const Value& old, const Operand& value, std:
 
 Value WithItem(const Site& site, const Spread& spread, const Place::Step& step, const Value& old,
                const Operand& item) {
-  const Value conformed = ConformLike(site, old, item, "the item");
+  Value conformed = ConformLike(site, old, item, "the item");
   if (conformed.Is<Poison>()) return conformed;
   auto inside = [&](const Value& part) {
     return step.selectors[0].kind == Kind::kSlice ? part.As<Spread>()->item() : part;

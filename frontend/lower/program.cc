@@ -72,6 +72,7 @@ void DeclareGlobals(Session& session, Unit& unit, std::vector<Global> globals) {
   }
   for (const syntax::Struct& record : program.structs) {
     std::vector<const syntax::Identifier*> names;
+    names.reserve(record.fields.size());
     for (const syntax::Field& field : record.fields) names.push_back(&field.name);
     CheckDistinct(session, names);
     names.clear();

@@ -1,17 +1,16 @@
 // Built-ins that repeat, shift or pick the elements of one tensor.
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "fmt/format.h"
 #include "frontend/limits.h"
 #include "frontend/lower/builtins.h"
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/joining.h"
+#include "frontend/lower/moves.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/pieces.h"
 #include "frontend/lower/scalar_forms.h"
@@ -26,11 +25,6 @@ using ir::DType;
 using ir::Index;
 using ir::NodeId;
 using ir::ScalarOp;
-
-Tensor Flat(const Site& site, const Tensor& x) {
-  if (x.type.rank() == 1) return x;
-  return site.Wrap(site.builder().Reshape(x.id, {{x.type.Elements()}}));
-}
 
 // With no axis, NumPy works on the flattened tensor.
 std::optional<std::pair<Tensor, int>> WithAxis(const Site& site, const Tensor& x,
@@ -69,20 +63,14 @@ Value Roll(const Site& site, const Tensor& x, Arguments args) {
     }
     return Wrap(site.session(), compute.space().var(d) + back, size, compute.space());
   };
-  const Value rolled = Remap(site, source, source.type.shape, *axes, plan);
+  Value rolled = Remap(site, source, source.type.shape, *axes, plan);
   if (rolled.Is<Poison>()) return rolled;
   return site.Wrap(site.builder().Reshape(rolled.As<Tensor>()->id, x.type.shape));
 }
 
 Value Flip(const Site& site, const Tensor& x, Arguments args) {
-  std::optional<std::vector<int>> axes(std::in_place, x.type.rank());
-  std::iota(axes->begin(), axes->end(), 0);
-  if (!args[1].value.Is<None>()) axes = AsAxes(site, args[1], x.type.rank());
-  if (!axes) return Poison{};
-  ir::ComputeBuilder compute = site.NewCompute(x.type.shape);
-  std::vector<Index> indices = compute.space().vars();
-  for (int d : *axes) indices[d] = x.type.shape[d].extent - 1 - indices[d];
-  return site.Map(compute, compute.Load(x.id, std::move(indices)));
+  const std::optional<std::vector<int>> axes = AxesOrAll(site, args[1], x.type.rank());
+  return axes ? Value(Flipped(site, x, *axes)) : Poison{};
 }
 
 Value Tile(const Site& site, const Tensor& x, Arguments args) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <numeric>
 
 #include "absl/algorithm/container.h"
 #include "fmt/format.h"
@@ -160,9 +159,7 @@ Value ReduceTensor(Reduction reduction, const Site& site, Arguments args) {
   }
   const std::optional<Tensor> x = AsTensor(site, args[0]);
   if (!x) return Poison{};
-  std::optional<std::vector<int>> axes(std::in_place, x->type.rank());
-  std::iota(axes->begin(), axes->end(), 0);
-  if (!args[1].value.Is<None>()) axes = AsAxes(site, args[1], x->type.rank());
+  const std::optional<std::vector<int>> axes = AxesOrAll(site, args[1], x->type.rank());
   const std::optional<bool> keepdims = AsFlag(site, args[2], "'keepdims'", false);
   std::optional<DType> dtype = x->type.dtype;
   std::optional<double> correction = 0;

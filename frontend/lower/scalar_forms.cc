@@ -136,7 +136,6 @@ Index DefineSize(const Site& site, const Index& form, int64_t most) {
     if (define != nullptr && op.operands[0] == value) return Index(define->symbol);
   }
   const ir::Var symbol = site.session().module.AddSymbol({"", most + 1});
-  site.session().trips.erase(symbol.id);  // A loop that was rolled back may have had this number.
   site.builder().Add({ir::Define{symbol}, {value}}, std::vector<ir::TensorType>());
   return Index(symbol);
 }

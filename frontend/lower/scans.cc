@@ -1,6 +1,5 @@
 // Running totals.
 
-#include <cmath>
 #include <functional>
 #include <utility>
 
@@ -9,7 +8,9 @@
 #include "frontend/lower/combiners.h"
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/elementwise.h"
+#include "frontend/lower/moves.h"
 #include "frontend/lower/operands.h"
+#include "ir/scalar_eval.h"
 
 namespace tdsl::frontend {
 namespace {
@@ -17,25 +18,20 @@ namespace {
 using ir::DType;
 using ir::Reducer;
 
-ir::ValueId Flip(const Site& site, ir::ValueId value, int axis) {
-  ir::ComputeBuilder compute = site.NewCompute(site.Wrap(value).type.shape);
-  std::vector<ir::Index> indices = compute.space().vars();
-  indices[axis] = compute.space().extent(axis) - 1 - indices[axis];
-  return site.builder().Map(compute, compute.Load(value, std::move(indices)));
-}
-
 std::vector<Value> Scan(const Site& site, ir::Scan scan, std::span<const Tensor> members,
                         bool reverse) {
-  const int axis = scan.axis;
+  auto oriented = [&, axis = scan.axis](const Tensor& x) {
+    return reverse ? Flipped(site, x, {&axis, 1}) : x;
+  };
   ir::Op op = {std::move(scan)};
   std::vector<ir::TensorType> types;
   for (const Tensor& member : members) {
-    op.operands.push_back(reverse ? Flip(site, member.id, axis) : member.id);
+    op.operands.push_back(oriented(member).id);
     types.push_back(member.type);
   }
   std::vector<Value> totals;
   for (ir::ValueId id : site.builder().Add(std::move(op), std::move(types))) {
-    totals.emplace_back(site.Wrap(reverse ? Flip(site, id, axis) : id));
+    totals.emplace_back(oriented(site.Wrap(id)));
   }
   return totals;
 }
@@ -52,22 +48,11 @@ Value ScanWith(const Site& site, Arguments args) {
       args[1], Scan(site, {*axis, Reducer::kCustom, {*std::move(combiner)}}, *members, *reverse));
 }
 
-ir::NodeId Identity(ir::BodyBuilder& builder, Reducer reducer, DType dtype) {
-  if (reducer == Reducer::kSum || reducer == Reducer::kProd || dtype == DType::kBool) {
-    return builder.Number(dtype, reducer == Reducer::kProd || reducer == Reducer::kMin ? 1 : 0);
-  }
-  // A cast to an integer saturates.
-  const double highest = dtype == DType::kF8E4M3 ? 448 : INFINITY;
-  return builder.Number(dtype, reducer == Reducer::kMax ? -highest : highest);
-}
-
 // The arguments are x, axis, dtype, reverse, exclusive and include_initial.
 Value Accumulate(Reducer reducer, const Site& site, Arguments args) {
   std::optional<Tensor> x = AsTensor(site, args[0]);
   if (!x) return Poison{};
-  if (args[1].value.Is<None>() && x->type.rank() != 1) {
-    x = site.Wrap(site.builder().Reshape(x->id, {ir::Dim{x->type.Elements()}}));
-  }
+  if (args[1].value.Is<None>()) x = Flat(site, *x);
   const bool is_extreme = reducer == Reducer::kMax || reducer == Reducer::kMin;
   const std::optional<int> axis = OneAxis(site, args[1], x->type.rank(), 0);
   std::optional<DType> dtype = AsDType(site, args[2], x->type.dtype);
@@ -88,8 +73,8 @@ Value Accumulate(Reducer reducer, const Site& site, Arguments args) {
   ir::ComputeBuilder compute = site.NewCompute(shape);
   std::vector<ir::Index> indices = compute.space().vars();
   indices[*axis] = indices[*axis] + (!*reverse ? -1 : *exclusive ? 1 : 0);
-  return site.Map(compute, compute.LoadOr(totals.As<Tensor>()->id, std::move(indices),
-                                          Identity(compute, reducer, *dtype)));
+  const ir::NodeId identity = compute.Constant(*dtype, ir::Identity(reducer, 0, *dtype));
+  return site.Map(compute, compute.LoadOr(totals.As<Tensor>()->id, std::move(indices), identity));
 }
 
 }  // namespace

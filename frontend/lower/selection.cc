@@ -201,8 +201,7 @@ void CheckIds(const Site& site, const Tensor& ids, const Index& size) {
   const NodeId id = LoadBroadcast(compute, ids);
   const Index index = compute.Clamped(id, {-1, size.bound()});
   const NodeId holds = compute.Satisfied({{index, size - 1 - index}});
-  CheckAtRunTime(site, compute, holds, id, compute.Position(DType::kI64, size),
-                 "index {0} is out of range for size {1}");
+  CheckAtRunTime(site, compute, holds, id, compute.Position(DType::kI64, size), kIndexOutOfRange);
 }
 
 bool IsIndex(const Selector& selector) {

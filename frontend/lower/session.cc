@@ -160,6 +160,12 @@ std::string ListChoices(std::string_view name, std::span<const std::string> know
   return fmt::format("; the program's {} are: {}", plural, fmt::join(known, ", "));
 }
 
+std::string ListMembers(std::string_view name, std::span<const std::string> known) {
+  std::string nearest = ir::SuggestNearest(name, known);
+  if (!nearest.empty() || known.empty()) return nearest;
+  return fmt::format("; it has: {}", fmt::join(known, ", "));
+}
+
 std::string Count(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

@@ -171,6 +171,9 @@ struct Site {
 std::string ListChoices(std::string_view name, std::span<const std::string> known,
                         std::string_view plural);
 
+// "; did you mean ...?", or else "; it has: ...".
+std::string ListMembers(std::string_view name, std::span<const std::string> known);
+
 // "1 dimension", "2 dimensions".
 std::string Count(int64_t count, std::string_view noun);
 

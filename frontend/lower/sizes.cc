@@ -9,6 +9,7 @@
 #include "fmt/format.h"
 #include "frontend/limits.h"
 #include "frontend/lower/checks.h"
+#include "frontend/lower/moves.h"
 #include "frontend/lower/operands.h"
 #include "ir/regions.h"
 #include "ir/symbols.h"
@@ -110,7 +111,7 @@ ir::Dim NamedDim(const Session& session, const Index& extent) {
   return {extent, is_symbol ? session.module.symbols[var->id].name : ""};
 }
 
-const ir::Dim& JointDim(const ir::Dim& a, const ir::Dim& b) {
+ir::Dim JointDim(const ir::Dim& a, const ir::Dim& b) {
   return (a == b ? a.name.empty() : b.extent.IsConstant()) ? b : a;
 }
 
@@ -143,10 +144,7 @@ Tensor RequireShape(const Site& site, const Tensor& tensor, const ir::Shape& sha
   for (int d = 0; d < tensor.type.rank(); ++d) {
     RequireEqual(site, shape[d].extent, tensor.type.shape[d].extent, what);
   }
-  ir::ComputeBuilder compute = site.NewCompute(shape);
-  const ir::NodeId zero = compute.Number(tensor.type.dtype, 0);
-  return site.Wrap(
-      site.builder().Map(compute, compute.LoadOr(tensor.id, compute.space().vars(), zero)));
+  return Resize(site, tensor, {tensor.type.dtype, shape});
 }
 
 }  // namespace tdsl::frontend

@@ -29,7 +29,7 @@ std::string Differ(const Session& session, const std::pair<ir::Index, ir::Index>
 ir::Dim NamedDim(const Session& session, const ir::Index& extent);
 
 // Of two dimensions that must be equal, the one that says more: a constant, or else a name.
-const ir::Dim& JointDim(const ir::Dim& a, const ir::Dim& b);
+ir::Dim JointDim(const ir::Dim& a, const ir::Dim& b);
 
 // max(size, 0), in the form that all extents have, so that equal ones compare equal.
 ir::Index AtLeastZero(const ir::Index& size);

@@ -10,6 +10,7 @@
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/elementwise.h"
 #include "frontend/lower/joining.h"
+#include "frontend/lower/moves.h"
 #include "frontend/lower/operands.h"
 
 namespace tdsl::frontend {
@@ -64,10 +65,7 @@ Value TopK(const Site& site, Arguments args) {
        Sort(site, *x, {*axis, *largest}, fits ? *k : ir::Dim{Min(k->extent, length)})) {
     ir::TensorType type = site.Wrap(id).type;
     type.shape[*axis] = *k;
-    ir::ComputeBuilder padded = site.NewCompute(type.shape);
-    results.push_back(fits ? site.Wrap(id)
-                           : site.Map(padded, padded.LoadOr(id, padded.space().vars(),
-                                                            padded.Number(type.dtype, 0))));
+    results.emplace_back(Resize(site, site.Wrap(id), type));
   }
   return Pack(site, Tuple::Kind::kTuple, std::move(results));
 }
@@ -96,11 +94,8 @@ Value SearchSorted(const Site& site, Arguments args) {
   const std::optional<Tensor> wanted = AsTensor(site, given);
   if (!wanted) return Poison{};
   if (wanted->type.dtype != dtype) return ReportMixedTypes(site, "compare", args[0], args[1]);
-  const auto* side = args[2].value.As<std::string>();
-  const bool is_right = side != nullptr && *side == "right";
-  if (!args[2].value.Is<None>() && !is_right && (side == nullptr || *side != "left")) {
-    return site.Error(args[2], R"('side' must be "left" or "right")");
-  }
+  const auto side = AsWord(site, args[2], "'side'", {"left", "right"});
+  if (!side) return Poison{};
 
   const ir::Index& length = sorted->type.shape[0].extent;
   ir::ComputeBuilder compute = site.NewCompute(wanted->type.shape);
@@ -113,8 +108,8 @@ Value SearchSorted(const Site& site, Arguments args) {
     const ir::Index last = compute.Clamped(more, {1, length.bound() + 1}) - 1;
     const NodeId element = compute.LoadOr(sorted->id, {last}, value);
     const NodeId is_before =
-        is_right ? compute.Call(ScalarOp::kLogicalNot, {Precedes(compute, value, element)})
-                 : Precedes(compute, element, value);
+        side == "right" ? compute.Call(ScalarOp::kLogicalNot, {Precedes(compute, value, element)})
+                        : Precedes(compute, element, value);
     const NodeId is_inside = compute.Position(DType::kBool, length - 1 - last);
     before =
         compute.Call(ScalarOp::kWhere,

@@ -7,7 +7,6 @@
 
 #include "absl/algorithm/container.h"
 #include "fmt/format.h"
-#include "fmt/ranges.h"
 #include "frontend/lower/expressions.h"
 #include "frontend/lower/generics.h"
 
@@ -65,6 +64,7 @@ Value Construct(const Site& site, StructType type, std::span<const std::optional
   const std::optional<Type> resolved = ResolveFields(*inside, site, type);
   if (!resolved) return Poison{};
   std::vector<Value> values;
+  values.reserve(fields.size());
   for (size_t i = 0; i < fields.size(); ++i) {
     values.push_back(Conform(site, *fields[i], resolved->members[i],
                              fmt::format("field '{}'", source.fields[i].name.text),
@@ -85,10 +85,9 @@ Value TakeField(const Site& site, const Record& record, const syntax::Identifier
   if (const auto number = FieldNumber(record, name.text)) return record.fields.items()[*number];
   const syntax::Struct& source = *record.type.syntax;
   std::vector<std::string> known;
+  known.reserve(source.fields.size());
   for (const syntax::Field& field : source.fields) known.push_back(field.name.text);
-  std::string advice = ir::SuggestNearest(name.text, known);
-  if (advice.empty() && !known.empty())
-    advice = fmt::format("; it has: {}", fmt::join(known, ", "));
+  const std::string advice = ListMembers(name.text, known);
   return site.session().Error(
       name.location, fmt::format("{} has no field '{}'{}", source.name.text, name.text, advice));
 }

@@ -68,7 +68,7 @@ Value SubscriptOr(const Site& site, const Operand& base, std::span<const Selecto
   if (x == nullptr) Mismatch(site, base, "what '?\?' reads from", "a tensor");
   if (x == nullptr || AnyPartIs<Poison>(selectors)) return Poison{};
   if (AnyPartIs<Element>(selectors)) return ReadElementOr(site, base, selectors, otherwise);
-  const Operand fallback = otherwise();
+  Operand fallback = otherwise();
   if (fallback.value.Is<Element>() && NamesOneElement(base, selectors)) {
     return ReadElementOr(site, base, selectors, [&] { return fallback; });
   }

@@ -48,7 +48,7 @@ Value TreeMap(const Site& site, Arguments args) {
     if (trees.emplace_back(Expand(site, tree.value)).Is<Poison>()) return Poison{};
   }
   std::vector<Value> results;
-  const Value outline = ZipLeaves(trees, [&](std::span<const Value> leaves) -> Value {
+  Value outline = ZipLeaves(trees, [&](std::span<const Value> leaves) -> Value {
     const auto tree = std::ranges::find_if(leaves, IsTree);
     if (tree != leaves.end()) {
       const auto other = std::ranges::find_if_not(
@@ -76,9 +76,9 @@ Value TreeMap(const Site& site, Arguments args) {
   if (results.empty() || !std::ranges::all_of(results, is_like_first)) {
     return fill([](const Value& result) { return result; });
   }
-  std::vector<Value> several;
-  for (size_t i = 0; i < Parts(results[0])->items().size(); ++i) {
-    several.push_back(fill([i](const Value& result) { return Parts(result)->items()[i]; }));
+  std::vector<Value> several(Parts(results[0])->items().size());
+  for (size_t i = 0; i < several.size(); ++i) {
+    several[i] = fill([i](const Value& result) { return Parts(result)->items()[i]; });
   }
   return Pack(site, Tuple::Kind::kTuple, std::move(several));
 }
@@ -93,21 +93,9 @@ Value TreeLeaves(const Site& site, Arguments args) {
 
 }  // namespace
 
-void AddTrees(BuiltinTable& table) {
+void AddTreeBuiltins(BuiltinTable& table) {
   table["tree_map"] = {{"f", "tree"}, 2, TreeMap, /*variadic=*/true};
   table["tree_leaves"] = {{"tree"}, 1, TreeLeaves};
-
-  auto& stack = table.at("stack").lower;
-  stack = [of_tensors = std::move(stack)](const Site& site, Arguments args) -> Value {
-    const Value& array = args[0].value;
-    const bool of_structs =
-        IsSequence(array) && std::ranges::any_of(Parts(array)->items(), &Value::Is<Record>);
-    if (!of_structs && !array.Is<Spread>()) return of_tensors(site, args);
-    if (!args[1].value.Is<None>() && KnownInteger(args[1].value) != 0) {
-      return site.Error(args[1], "an array of structs, or a spread one, stacks only along axis 0");
-    }
-    return of_structs ? StackItems(site, Parts(array)->items()) : array.As<Spread>()->item();
-  };
 }
 
 }  // namespace tdsl::frontend

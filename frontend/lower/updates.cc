@@ -12,6 +12,7 @@
 #include "frontend/lower/conversions.h"
 #include "frontend/lower/elementwise.h"
 #include "frontend/lower/joining.h"
+#include "frontend/lower/moves.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/operators.h"
 #include "frontend/lower/scalar_forms.h"
@@ -40,12 +41,15 @@ Value AsWritten(const Site& site, Operand value, DType dtype, const ir::Shape& s
   return AsBroadcast(site, value, {dtype, shape}, "the value to write");
 }
 
+bool WritesNothing(const Tensor& base, const Selection& selection) {
+  return ir::TensorType{.shape = selection.shape}.MaxElements() == 0 ||
+         base.type.MaxElements() == 0;
+}
+
 // For a selection with no tensor of indices, which names no element twice.
 Tensor Overwrite(const Site& site, const Tensor& base, const Selection& selection,
                  const Value& value) {
-  if (ir::TensorType{.shape = selection.shape}.MaxElements() == 0 || base.type.MaxElements() == 0) {
-    return base;
-  }
+  if (WritesNothing(base, selection)) return base;
   ir::ComputeBuilder compute = site.NewCompute();
   std::vector<Index> position(selection.shape.size());
   for (const Choice& choice : selection.choices) {
@@ -63,13 +67,9 @@ Tensor Merge(const Site& site, const Tensor& tensor, int first, int count) {
   if (count == 1) return tensor;
   ir::Shape shape = tensor.type.shape;
   const auto begin = shape.begin() + first;
-  const Index size = ir::TensorType{.shape = {begin, begin + count}}.Elements();
+  const Index size = ir::Elements({begin, begin + count});
   shape.insert(shape.erase(begin, begin + count), {size});
   return site.Wrap(site.builder().Reshape(tensor.id, std::move(shape)));
-}
-
-Tensor Reorder(const Site& site, const Tensor& tensor, std::span<const int> order) {
-  return absl::c_is_sorted(order) ? tensor : site.Wrap(site.builder().Transpose(tensor.id, order));
 }
 
 // The row-major position among the dimensions `dims` of each tuple of indices, or -1 outside.
@@ -147,14 +147,12 @@ Selection WithSinglesAsIds(const Site& site, Selection selection) {
 // A Scatter has one axis, so the indexed dimensions are brought together and merged for it.
 Value ScatterInto(const Site& site, const Tensor& base, const Selection& selection,
                   const Value& value, std::optional<Reducer> reducer) {
-  if (ir::TensorType{.shape = selection.shape}.MaxElements() == 0 || base.type.MaxElements() == 0) {
-    return base;
-  }
+  if (WritesNothing(base, selection)) return base;
   const Selection slab = Slab(base, selection);
   const bool is_whole = slab.shape == base.type.shape && absl::c_all_of(slab.choices, [](auto& c) {
                           return c.begin == 0 && c.step == 1;
                         });
-  const Value part = is_whole ? base : Gather(site, base, slab);
+  Value part = is_whole ? base : Gather(site, base, slab);
   if (part.Is<Poison>()) return part;
 
   std::vector<int> dims;     // Of the base, those with tensors of indices.
@@ -175,17 +173,15 @@ Value ScatterInto(const Site& site, const Tensor& base, const Selection& selecti
   const ir::ValueId written = site.builder().Add(
       {ir::Scatter{axis, reducer}, {flat.id, positions.id, updates.id}}, flat.type);
 
-  std::vector<int> inverse(order.size());
-  for (int d = 0; d < order.size(); ++d) inverse[order[d]] = d;
-  const Tensor result =
-      Reorder(site, site.Wrap(site.builder().Reshape(written, ordered.type.shape)), inverse);
+  const Tensor result = Reorder(
+      site, site.Wrap(site.builder().Reshape(written, ordered.type.shape)), InverseOrder(order));
   return is_whole ? result : Overwrite(site, base, slab, result);
 }
 
 // With a reducer, every write to an element counts. Else the last one wins.
 Value Write(const Site& site, const Tensor& base, const Selection& selection, const Operand& value,
             std::optional<Reducer> reducer) {
-  const Value written = AsWritten(site, value, base.type.dtype, selection.shape);
+  Value written = AsWritten(site, value, base.type.dtype, selection.shape);
   if (written.Is<Poison>()) return written;
   if (selection.ids_rank == 0) return Overwrite(site, base, selection, written);
   return ScatterInto(site, base, WithSinglesAsIds(site, selection), written, reducer);

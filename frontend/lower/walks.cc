@@ -83,8 +83,7 @@ std::optional<ir::Index> TripsOver(const Site& site, const Operand& source) {
     const std::optional<ir::Index> length = TripsOver(site, {part, source.location});
     if (!length) return std::nullopt;
     if (trips && !MayBeEqual(*trips, *length)) {
-      site.Error(fmt::format("'zip' needs equal lengths: {} and {} differ",
-                             SizeText(site.session(), *trips), SizeText(site.session(), *length)));
+      site.Error("'zip' needs equal lengths: " + Differ(site.session(), {*trips, *length}));
       return std::nullopt;
     }
     if (trips) RequireEqual(site, *trips, *length, "'zip' needs equal lengths");

@@ -12,11 +12,11 @@ namespace {
 
 using Values = absl::flat_hash_set<ValueId>;
 
-bool UsesDevice(const Function& function, Op op) {
+bool UsesDevice(const Function& function, const Op& op) {
   bool uses =
       op.As<Manual>() != nullptr || op.As<Collective>() != nullptr || op.As<Exchange>() != nullptr;
   const auto search = [&](const Index& index) { uses |= index.Uses(Var::Kind::kDevice); };
-  ChangeIndices(op, search);
+  ForEachIndex(op, search);
   for (ValueId id : op.results) {
     for (const Dim& dim : function.type(id).shape) search(dim.extent);
   }

@@ -1,6 +1,7 @@
 // The rules of the ops that move data, or only relabel it.
 
 #include "absl/algorithm/container.h"
+#include "absl/status/statusor.h"
 #include "ir/box.h"
 #include "ir/verifier/checker.h"
 

@@ -2,6 +2,7 @@
 
 #include "test/ir/text.h"
 
+#include <array>
 #include <random>
 
 #include "fmt/format.h"

@@ -42,9 +42,10 @@ void Retarget(const ir::Function& function, ir::Op& kernel, ValueId copy) {
     return node == update.body.yields[1];
   };
   ir::ComputeBuilder builder(function, update.space);
-  builder.Rebuild(op, builder.Inline(op, update.space.vars(), [&](ValueId value, ir::Read read) {
-    return builder.Load(is_next_target() ? copy : value, read.indices, read.guards);
-  }));
+  builder.Rebuild(op,
+                  builder.Inline(op, update.space.vars(), [&](ValueId value, const ir::Read& read) {
+                    return builder.Load(is_next_target() ? copy : value, read.indices, read.guards);
+                  }));
   const auto reads_base = [&](const ir::Op& member) {
     return absl::c_linear_search(member.operands, base);
   };

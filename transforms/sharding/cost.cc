@@ -23,7 +23,7 @@ constexpr int kLast = 1;
 
 Demand::Run ShardOn(int device, int64_t size, const ir::MeshAxes& axes, const ir::Mesh& mesh) {
   const int64_t parts = mesh.Size(axes);
-  const int64_t chunk = (size + parts - 1) / parts;
+  const int64_t chunk = ir::DivideUp(size, parts);
   const int64_t begin = device == kFirst ? 0 : chunk * (parts - 1);
   return {begin, std::clamp<int64_t>(size - begin, 0, chunk), 1};
 }
@@ -36,8 +36,7 @@ bool OneExtendsTheOther(const ir::MeshAxes& a, const ir::MeshAxes& b) {
 double Overlap(const Demand::Run& need, const Demand::Run& have) {
   const int64_t span = std::min(need.begin + need.count * need.step, have.begin + have.count) -
                        std::max(need.begin, have.begin);
-  const int64_t count = (std::max<int64_t>(span, 0) + need.step - 1) / need.step;
-  return static_cast<double>(count);
+  return static_cast<double>(ir::DivideUp(std::max<int64_t>(span, 0), need.step));
 }
 
 // With the largest sizes, and inside a `manual` function on the first device.

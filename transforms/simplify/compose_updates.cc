@@ -9,7 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 #include "ir/builder.h"
 #include "ir/regions.h"
@@ -78,7 +77,7 @@ class Composer {
 
   // Makes `op` a move of `whole`, with the same result.
   void ReplaceByMove(ir::Op& op, ValueId whole,
-                     std::optional<std::vector<ir::Index>> indices) const {
+                     const std::optional<std::vector<ir::Index>>& indices) const {
     ir::ComputeBuilder move(function_, function_.type(op.results[0]).shape);
     const ir::Op built = move.Build({{move.Load(whole, indices.value_or(move.space().vars()))}});
     op.kind = built.kind;
