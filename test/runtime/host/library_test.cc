@@ -78,7 +78,7 @@ TEST(Scan, KeepsTheOrderOfItsOperandsInEveryPlan) {
 
 TEST(LibraryPlan, ScratchForTheLargestExtentsServesAllSmallerOnes) {
   const std::vector<int64_t> extents = {0, 1, 2, 5, 33, 600, 1024, 1025, 4097, 70000, 1 << 20};
-  std::mt19937 engine(0);
+  std::mt19937 engine(0);  // NOLINT(bugprone-random-generator-seed)
   for (int trial = 0; trial < 20000; ++trial) {
     int64_t small[4];
     int64_t large[4];
