@@ -21,7 +21,7 @@ HELPERS = {
 def builtins() -> dict[str, list[str]]:
     """Each with its parameters. The sources give candidates, and the compiler says which are."""
     words = set(re.findall(r"Row\(k\w+, (\w+),", (ROOT / "ir/scalar.h").read_text()))
-    for file in (ROOT / "frontend/lower").glob("*.cc"):
+    for file in (ROOT / "frontend/lower").rglob("*.cc"):
         if "BuiltinTable& table" in (text := file.read_text()):
             words.update(re.findall(r'"([a-z]\w+)"', text))
     found = {}

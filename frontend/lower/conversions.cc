@@ -5,8 +5,8 @@
 
 #include "fmt/format.h"
 #include "fmt/ranges.h"
+#include "frontend/lower/builtins/joining.h"
 #include "frontend/lower/checks.h"
-#include "frontend/lower/joining.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/scalar_forms.h"
 #include "frontend/lower/sizes.h"

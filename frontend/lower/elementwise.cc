@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "fmt/format.h"
+#include "frontend/lower/builtins/joining.h"
 #include "frontend/lower/conversions.h"
-#include "frontend/lower/joining.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/scalar_forms.h"
 #include "frontend/lower/sizes.h"

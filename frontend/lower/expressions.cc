@@ -5,14 +5,14 @@
 #include "absl/functional/overload.h"
 #include "fmt/format.h"
 #include "frontend/limits.h"
-#include "frontend/lower/arrays.h"
-#include "frontend/lower/branches.h"
-#include "frontend/lower/calls.h"
-#include "frontend/lower/defaults.h"
-#include "frontend/lower/functions.h"
+#include "frontend/lower/control/branches.h"
+#include "frontend/lower/functions/calls.h"
+#include "frontend/lower/functions/functions.h"
+#include "frontend/lower/indexing/defaults.h"
+#include "frontend/lower/indexing/subscripts.h"
 #include "frontend/lower/operands.h"
 #include "frontend/lower/operators.h"
-#include "frontend/lower/subscripts.h"
+#include "frontend/lower/types/arrays.h"
 
 namespace tdsl::frontend {
 namespace {

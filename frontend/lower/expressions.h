@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "frontend/lower/frame.h"
-#include "frontend/lower/subscripts.h"
+#include "frontend/lower/indexing/subscripts.h"
 
 namespace tdsl::frontend {
 

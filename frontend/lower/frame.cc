@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "fmt/format.h"
-#include "frontend/lower/builtins.h"
+#include "frontend/lower/builtins/builtins.h"
 #include "frontend/lower/expressions.h"
 #include "frontend/lower/name_advice.h"
 #include "frontend/lower/program.h"

@@ -9,7 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "frontend/lower/session.h"
-#include "frontend/lower/types.h"
+#include "frontend/lower/types/types.h"
 
 namespace tdsl::frontend {
 

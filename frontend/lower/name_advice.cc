@@ -4,7 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "fmt/format.h"
-#include "frontend/lower/builtins.h"
+#include "frontend/lower/builtins/builtins.h"
 #include "ir/diagnostics.h"
 #include "stdlib/stdlib.h"
 

@@ -6,9 +6,9 @@
 #include "fmt/format.h"
 #include "fmt/ranges.h"
 #include "frontend/limits.h"
+#include "frontend/lower/builtins/joining.h"
 #include "frontend/lower/checks.h"
 #include "frontend/lower/conversions.h"
-#include "frontend/lower/joining.h"
 #include "frontend/lower/scalar_forms.h"
 #include "frontend/lower/sizes.h"
 

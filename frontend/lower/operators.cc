@@ -4,10 +4,10 @@
 #include <array>
 
 #include "fmt/format.h"
-#include "frontend/lower/builtins.h"
+#include "frontend/lower/builtins/builtins.h"
 #include "frontend/lower/frame.h"
 #include "frontend/lower/operands.h"
-#include "frontend/lower/structs.h"
+#include "frontend/lower/types/structs.h"
 
 namespace tdsl::frontend {
 namespace {

@@ -5,12 +5,12 @@
 
 #include "absl/functional/overload.h"
 #include "fmt/format.h"
-#include "frontend/lower/branches.h"
+#include "frontend/lower/control/branches.h"
+#include "frontend/lower/control/loops.h"
 #include "frontend/lower/expressions.h"
-#include "frontend/lower/loops.h"
-#include "frontend/lower/notation.h"
+#include "frontend/lower/indexing/notation.h"
+#include "frontend/lower/indexing/places.h"
 #include "frontend/lower/operands.h"
-#include "frontend/lower/places.h"
 
 namespace tdsl::frontend {
 namespace {
