@@ -59,7 +59,7 @@ std::string PrintSource(std::string_view library, const Api& api, SharedSource& 
   std::string aliases = cuda::Print(source.TypeAliases());
   if (!aliases.empty()) aliases.insert(0, "\n");
   std::string kernels = PrintAll(source.kernels());
-  if (!source.combiners().empty()) kernels.insert(0, "\n" + cuda::Print(source.combiners()));
+  if (!source.structs().empty()) kernels.insert(0, "\n" + cuda::Print(source.structs()));
   if (!kernels.empty()) {
     kernels = fmt::format("\nnamespace kernels {{\n{}\n}}  // namespace kernels\n", kernels);
   }

@@ -21,6 +21,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Collective, step, line
                                                   result, reason, bytes_sent, runs, inside)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Temporary, line, name, offset, bytes,
                                                   first_step, last_step)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Boundary, first_step, second_step, line,
+                                                  value, reason)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Report::Peak, step, bytes, live)
 
 namespace {
 
@@ -59,6 +62,10 @@ std::string ExplainAsText(const ExplainedProgram& program) {
             "moves " + DescribeBytes(launch.dram_bytes) + HowOften(launch),
             launch.reason};
   });
+  text += Table("Not fused", report.boundaries, [&](const Report::Boundary& gap) -> Row {
+    return {absl::StrCat(step(gap.first_step), " and ", step(gap.second_step)), gap.line, gap.value,
+            gap.reason};
+  });
   text += Table("Collectives", report.collectives, [&](const Report::Collective& call) -> Row {
     return {step(call.step),
             call.line,
@@ -72,6 +79,12 @@ std::string ExplainAsText(const ExplainedProgram& program) {
             "at " + DescribeBytes(buffer.offset),
             absl::StrCat("live from ", step(buffer.first_step), " to ", step(buffer.last_step))};
   });
+  if (const Report::Peak& peak = report.peak; peak.bytes > 0) {
+    text += Table(absl::StrCat("Peak: ", DescribeBytes(peak.bytes), " live at ", step(peak.step)),
+                  peak.live, [](const Report::Temporary& buffer) -> Row {
+                    return {buffer.line, buffer.name, DescribeBytes(buffer.bytes)};
+                  });
+  }
   const Cost& total = report.total;
   const Row totals[] = {
       {"launches", absl::StrCat(total.launches)},
@@ -101,7 +114,9 @@ std::string ExplainAsJson(const ExplainedProgram& program) {
                      {"shardings", report.values},
                      {"kernels", report.kernels},
                      {"communication", report.collectives},
-                     {"temporaries", report.temporaries}};
+                     {"not_fused", report.boundaries},
+                     {"temporaries", report.temporaries},
+                     {"peak", report.peak}};
   // A file's name need not be UTF-8.
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

@@ -4,6 +4,7 @@
 
 #include "ir/module.h"
 #include "ir/symbols.h"
+#include "transforms/fusion/refusals.h"
 
 namespace tdsl::driver {
 
@@ -13,6 +14,7 @@ struct ExplainedProgram {
   const ir::Function& propagated;  // Just after Propagate.
   const ir::Function& fused;       // At the end of the pipeline.
   ir::SymbolValues at;             // The symbols that it lacks stand at their bounds.
+  transforms::Refusals refusals;
 };
 
 // Both end with a newline.

@@ -1,6 +1,7 @@
 #include "driver/explain_costs.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <span>
@@ -88,7 +89,7 @@ class Counter {
           prepared.symbols.merge(std::set(Prepare(inner, steered_by).symbols));
         }
       }
-    } else if (IsStep(op)) {
+    } else if (IsStep(op, plan_)) {
       prepared.step = costs_.steps.size();
       PrepareStep(costs_.steps.emplace_back(&op, std::nullopt, steered_by), prepared);
     }
@@ -97,7 +98,11 @@ class Counter {
 
   void PrepareStep(Step& step, Prepared& prepared) {
     const ir::Op& op = *step.op;
-    prepared.accesses = AccessesOf(function_, op);
+    for (const ir::Op* member : plan_.RunAt(op)) {
+      const auto [reads, writes] = AccessesOf(function_, *member);
+      std::ranges::copy(reads, std::back_inserter(prepared.accesses.reads));
+      std::ranges::copy(writes, std::back_inserter(prepared.accesses.writes));
+    }
     if (const auto* exchange = op.As<ir::Exchange>()) {
       Note(mesh_.Position(exchange->group), prepared.symbols);
       Note(exchange->have, prepared.symbols);
@@ -162,7 +167,7 @@ class Counter {
         Cost larger = OfBlock(op.regions[0], times);
         KeepLargest(larger, OfBlock(op.regions[1], times));
         Add(total, larger);
-      } else if (IsStep(op)) {
+      } else if (IsStep(op, plan_)) {
         Prepared& prepared = prepared_.at(&op);
         Cost cost = OfStep(costs_.steps[prepared.step], prepared);
         cost.runs = 1;
@@ -288,9 +293,9 @@ class Counter {
 
 }  // namespace
 
-bool IsStep(const ir::Op& op) {
+bool IsStep(const ir::Op& op, const backend::MemoryPlan& plan) {
   return !IsControl(op) && op.As<ir::Reshape>() == nullptr && op.As<ir::Pick>() == nullptr &&
-         op.As<ir::Define>() == nullptr;
+         op.As<ir::Define>() == nullptr && !plan.RunAt(op).empty();
 }
 
 Costs CountCosts(const ExplainedProgram& program, const backend::MemoryPlan& plan) {

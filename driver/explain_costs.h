@@ -23,7 +23,7 @@ struct Cost {
 };
 
 // Whether it is a line of the schedule that launches or communicates.
-bool IsStep(const ir::Op& op);
+bool IsStep(const ir::Op& op, const backend::MemoryPlan& plan);
 
 struct Step {
   const ir::Op* op;

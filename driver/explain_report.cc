@@ -1,6 +1,9 @@
 #include "driver/explain_report.h"
 
 #include <algorithm>
+#include <functional>
+#include <iterator>
+#include <map>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -8,6 +11,7 @@
 #include "backend/describe.h"
 #include "backend/host/source.h"
 #include "backend/memory/plan.h"
+#include "driver/explain_fusion.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"
 #include "ir/matmul.h"
@@ -45,12 +49,6 @@ std::vector<Report::Value> NamedValues(const ir::Mesh& mesh, const ir::Function&
   return values;
 }
 
-std::string DescribeValue(const ir::Function& function, ir::ValueId id) {
-  const ir::Value& value = function[id];
-  return fmt::format("{}{}{}", value.name, value.name.empty() ? "" : ": ",
-                     ir::Describe(value.type));
-}
-
 std::string DescribeResults(const ir::Function& function, const ir::Op& op) {
   if (op.results.empty()) return "a check";
   std::vector<std::string> results;
@@ -84,6 +82,9 @@ std::string WhyThisKernel(const Step& step) {
     work = fmt::format("{} reduction{} {}", reductions, reductions == 1 ? "" : "s",
                        by_row ? "along rows" : "down columns");
   }
+  if (const auto& table = step.kernel->table) {
+    work += fmt::format(", for {} tensors at once", table->entries.size());
+  }
   return fmt::format("{}, on a grid of {} x {} threads", work, step.kernel->blocks.bound(),
                      step.kernel->threads);
 }
@@ -103,7 +104,8 @@ void AddSteps(const ExplainedProgram& program, const Costs& costs, Report& repor
   for (const Step& step : costs.steps) {
     const ir::Op& op = *step.op;
     const std::string line = SourceLine(op.origin.location);
-    const std::string results = DescribeResults(program.fused, op);
+    std::string results = DescribeResults(program.fused, op);
+    if (step.kernel && step.kernel->table) results += ", ...";
     const std::string inside = step.steered_by == nullptr                   ? ""
                                : step.steered_by->As<ir::Loop>() != nullptr ? "while"
                                                                             : "if";
@@ -139,7 +141,7 @@ std::vector<Report::Temporary> Temporaries(const ir::Function& function,
   ForEachOp(function.body, [&](const ir::Op& op) {
     ops.push_back(&op);
     step_after.push_back(steps + 1);
-    step_before.push_back(IsStep(op) ? ++steps : steps);
+    step_before.push_back(IsStep(op, plan) ? ++steps : steps);
   });
 
   std::vector<Report::Temporary> temporaries;
@@ -154,15 +156,42 @@ std::vector<Report::Temporary> Temporaries(const ir::Function& function,
   return temporaries;
 }
 
+Report::Peak PeakOf(const std::vector<Report::Temporary>& temporaries) {
+  std::map<int, int64_t> changes;
+  for (const Report::Temporary& buffer : temporaries) {
+    changes[buffer.first_step] += buffer.bytes;
+    changes[buffer.last_step + 1] -= buffer.bytes;
+  }
+  Report::Peak peak;
+  int64_t bytes = 0;
+  for (const auto& [step, change] : changes) {
+    bytes += change;
+    if (bytes > peak.bytes) peak = {step, bytes};
+  }
+  std::ranges::copy_if(temporaries, std::back_inserter(peak.live), [&](const auto& buffer) {
+    return buffer.bytes > 0 && buffer.first_step <= peak.step && peak.step <= buffer.last_step;
+  });
+  std::ranges::stable_sort(peak.live, std::greater(), &Report::Temporary::bytes);
+  return peak;
+}
+
 }  // namespace
+
+std::string DescribeValue(const ir::Function& function, ir::ValueId id) {
+  const ir::Value& value = function[id];
+  return fmt::format("{}{}{}", value.name, value.name.empty() ? "" : ": ",
+                     ir::Describe(value.type));
+}
 
 Report BuildReport(const ExplainedProgram& program) {
   const backend::MemoryPlan plan = backend::PlanMemory(program.module.mesh, program.fused);
   const Costs costs = CountCosts(program, plan);
   Report report{.values = NamedValues(program.module.mesh, program.propagated),
                 .temporaries = Temporaries(program.fused, plan),
+                .boundaries = FindBoundaries(program, plan),
                 .total = costs.total,
                 .temp_bytes = plan.arena_bytes};
+  report.peak = PeakOf(report.temporaries);
   AddSteps(program, costs, report);
   return report;
 }

@@ -42,15 +42,31 @@ struct Report {
     int64_t offset, bytes;
     int first_step, last_step;
   };
+  // Two launches, one after the other.
+  struct Boundary {
+    int first_step, second_step;
+    std::string line, value, reason;  // The value is the one that the reason calls "it", if any.
+  };
+  // The first step at which the most bytes of temporaries are alive; 0 if there are none.
+  struct Peak {
+    int step = 0;
+    int64_t bytes = 0;
+    std::vector<Temporary> live;  // The largest first.
+  };
 
   std::vector<Value> values;
   std::vector<Launch> kernels;
   std::vector<Collective> collectives;
   std::vector<Temporary> temporaries;
+  std::vector<Boundary> boundaries;
+  Peak peak;
   Cost total;
   int64_t temp_bytes;
   bool depends_on_data = false;  // Some step is inside a `while` or an `if`.
 };
+
+// "hidden: f32[8, 16]"
+std::string DescribeValue(const ir::Function& function, ir::ValueId id);
 
 Report BuildReport(const ExplainedProgram& program);
 

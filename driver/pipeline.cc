@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <optional>
 
+#include "absl/status/status_macros.h"
 #include "driver/error.h"
 #include "driver/io/files.h"
 #include "ir/printer.h"
@@ -62,6 +63,8 @@ constexpr Step kPipeline[] = {
     {Stage::kFused, kDce},
     {Stage::kFused, {"fuse", transforms::Fuse, Needs::kPartitioned}},
     {Stage::kFused, {"insert-copies", transforms::InsertCopies, Needs::kFused}},
+    {Stage::kFused, {"lower-peak-memory", transforms::LowerPeakMemory, Needs::kFused}},
+    {Stage::kFused, {"gather-alike", transforms::GatherAlike, Needs::kFused}},
 };
 
 template <typename Kind>
@@ -141,6 +144,14 @@ absl::Status Run(std::span<const Pass> passes, ir::Module& module, Trace& trace)
   return absl::OkStatus();
 }
 
+std::vector<Pass> PassesBetween(Stage reached, Stage target) {
+  std::vector<Pass> passes;
+  for (const Step& step : kPipeline) {
+    if (reached < step.toward && step.toward <= target) passes.push_back(step.pass);
+  }
+  return passes;
+}
+
 }  // namespace
 
 Trace::~Trace() {
@@ -182,11 +193,16 @@ absl::Status RunPasses(std::span<const std::string> names, ir::Module& module, T
 absl::Status Advance(ir::Module& module, Stage target, Trace& trace) {
   const Stage reached = StageOf(module);
   if (reached > target) return Error("this IR is already past the stage that was asked for");
-  std::vector<Pass> passes;
-  for (const Step& step : kPipeline) {
-    if (reached < step.toward && step.toward <= target) passes.push_back(step.pass);
-  }
-  return Run(passes, module, trace);
+  return Run(PassesBetween(reached, target), module, trace);
+}
+
+absl::Status AdvanceThroughFusion(ir::Module& module, Trace& trace,
+                                  absl::FunctionRef<void(const ir::Module&)> look) {
+  const std::vector<Pass> passes = PassesBetween(StageOf(module), Stage::kFused);
+  const auto fuse = std::ranges::find(passes, &transforms::Fuse, &Pass::run);
+  ABSL_RETURN_IF_ERROR(Run({passes.begin(), fuse}, module, trace));
+  look(module);
+  return Run({fuse, passes.end()}, module, trace);
 }
 
 }  // namespace tdsl::driver

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "ir/module.h"
 
@@ -51,5 +52,9 @@ absl::Status RunPasses(std::span<const std::string> names, ir::Module& module, T
 
 // Takes the module from whichever stage it is at to `target`.
 absl::Status Advance(ir::Module& module, Stage target, Trace& trace);
+
+// Advances to the end, and shows `look` the module as the fuser is given it.
+absl::Status AdvanceThroughFusion(ir::Module& module, Trace& trace,
+                                  absl::FunctionRef<void(const ir::Module&)> look);
 
 }  // namespace tdsl::driver

@@ -25,9 +25,12 @@ void PairExponentials(ir::Module& module);
 void SplitReductions(ir::Module& module);
 void ContractMultiplyAdds(ir::Module& module);
 
-// Puts every compute in a fusion, and the ops in the order in which they run.
+// Puts every compute in a fusion.
 void Fuse(ir::Module& module);
 // After Fuse. Leaves a module in which ir::ShareBuffers finds no conflict.
 void InsertCopies(ir::Module& module);
+// After InsertCopies. They change only the order of ops, and bring no conflict.
+void LowerPeakMemory(ir::Module& module);
+void GatherAlike(ir::Module& module);
 
 }  // namespace tdsl::transforms

@@ -80,7 +80,7 @@ class ScheduleBuilder {
       } else if (op.As<ir::Pick>()) {
         for (cuda::Statement& statement : variables_.DefinePicked(op))
           out.push_back(std::move(statement));
-      } else if (!op.As<ir::Reshape>()) {
+      } else if (!op.As<ir::Reshape>() && !plan_.RunAt(op).empty()) {
         auto [comment, statement] = steps_.Build(op, at);
         Add(op, comment, std::move(statement), out);
         ++steps_done_;

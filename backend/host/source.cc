@@ -54,12 +54,26 @@ Expr SharedSource::GroupExpr(const ir::MeshAxes& group) const {
   return cuda::Braces(std::move(axes));
 }
 
+std::string SharedSource::DefineItem(std::string_view kernel, const Kernel::Table& table) {
+  std::string name = kernel_scope_.Claim(absl::StrCat(kernel, "_item"));
+  cuda::Block fields;
+  for (const auto& [type, field] : table.fields) fields.push_back(cuda::Declare(type, field));
+  structs_.insert(structs_.end(),
+                  {cuda::Blank(), cuda::Define("struct " + name, std::move(fields), ";")});
+  return name;
+}
+
 std::string SharedSource::AddKernel(const Kernel& kernel) {
   const auto [known, is_new] = kernel_of_fingerprint_.try_emplace(kernel.fingerprint);
   if (is_new) {
     known->second = kernel_scope_.Claim(kernel.definition.name);
     kernels_.push_back(kernel.definition);
     kernels_.back().name = known->second;
+    if (kernel.table) {
+      kernels_.back().parameters[0].type =
+          absl::StrCat("const __grid_constant__ tdsl::Batch<",
+                       DefineItem(known->second, *kernel.table), ", ", kernel.table->capacity, ">");
+    }
     headers_.insert(kernel.headers.begin(), kernel.headers.end());
   }
   return known->second;
@@ -80,7 +94,7 @@ Expr SharedSource::UseCombiner(const ir::Combiner& combiner) {
       absl::c_find_if(combiner_names_, [&](const auto& row) { return row.first == combiner; });
   if (known == combiner_names_.end()) {
     known = combiner_names_.emplace(known, combiner, kernel_scope_.Claim("Combine"));
-    combiners_.insert(combiners_.end(), {cuda::Blank(), DefineCombiner(combiner, known->second)});
+    structs_.insert(structs_.end(), {cuda::Blank(), DefineCombiner(combiner, known->second)});
     for (const ir::Node& node : combiner.body.nodes) UseType(node.dtype);
   }
   return cuda::Name("kernels::" + known->second);

@@ -39,7 +39,7 @@ class SharedSource {
 
   const std::set<std::string>& headers() const { return headers_; }
   const std::vector<cuda::Function>& kernels() const { return kernels_; }
-  const cuda::Block& combiners() const { return combiners_; }
+  const cuda::Block& structs() const { return structs_; }
   // The text of each of the user's files, by its path in the folder.
   const std::map<std::string, std::string>& files() const { return files_; }
   bool communicates() const { return !groups_.empty(); }
@@ -53,6 +53,7 @@ class SharedSource {
 
  private:
   cuda::Expr GroupExpr(const ir::MeshAxes& group) const;
+  std::string DefineItem(std::string_view kernel, const Kernel::Table& table);
 
   const ir::Mesh& mesh_;
   std::span<const ir::Symbol> symbols_;
@@ -65,7 +66,7 @@ class SharedSource {
   absl::flat_hash_map<std::string, std::string> kernel_of_fingerprint_;
   std::vector<cuda::Function> kernels_;
   std::vector<std::pair<ir::Combiner, std::string>> combiner_names_;
-  cuda::Block combiners_;  // In `namespace kernels` too.
+  cuda::Block structs_;  // Combiners, and the items of batches. In `namespace kernels` too.
   cuda::Names file_stems_;
   std::map<std::string, std::string> files_;
   bool uses_blas_ = false;

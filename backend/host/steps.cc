@@ -102,22 +102,43 @@ std::string StepBuilder::DescribeResults(const ir::Op& op) const {
   return fmt::format("{}{}{}", fmt::join(results, ", "), callee.empty() ? "" : ", in ", callee);
 }
 
-Step StepBuilder::Launch(const ir::Op& op) {
-  const Kernel kernel = BuildKernel({mesh_, source_.symbols(), function_, plan_}, op);
-  for (ir::ValueId result : op.results) {
+// Declares the fusion's results, and the types that it uses.
+void StepBuilder::Prepare(const ir::Op& fusion, const Kernel& kernel) {
+  for (ir::ValueId result : fusion.results) {
     variables_.Define(result, absl::StrCat(kernel.definition.name, "_out"));
   }
-  for (const ir::Op& compute : op.regions[0].ops) {
+  for (const ir::Op& compute : fusion.regions[0].ops) {
     const ir::Compute& kind = *compute.As<ir::Compute>();
     for (const ir::Body* body : {&kind.body, &kind.combiner.body}) {
       for (const ir::Node& node : body->nodes) source_.UseType(node.dtype);
     }
     for (ir::ValueId result : compute.results) source_.UseType(function_.type(result).dtype);
   }
-  std::vector<Expr> arguments = {cuda::Name("kernels::" + source_.AddKernel(kernel)),
-                                 variables_.Integer(kernel.blocks), cuda::Int(kernel.threads)};
+}
+
+Expr StepBuilder::Entries(const Kernel::Table& table) {
+  std::vector<Expr> entries;
+  for (const auto& [blocks, arguments] : table.entries) {
+    std::vector<Expr> fields;
+    fields.reserve(arguments.size());
+    for (const auto& argument : arguments) fields.push_back(Argument(argument));
+    entries.push_back(cuda::Braces({variables_.Integer(blocks), cuda::Braces(std::move(fields))}));
+  }
+  return cuda::Braces(std::move(entries));
+}
+
+Step StepBuilder::Launch(const ir::Op& op) {
+  const Kernel kernel = BuildKernel({mesh_, source_.symbols(), function_, plan_}, op);
+  for (const ir::Op* fusion : plan_.RunAt(op)) Prepare(*fusion, kernel);
+  std::vector<Expr> arguments = {cuda::Name("kernels::" + source_.AddKernel(kernel))};
+  if (!kernel.table) arguments.push_back(variables_.Integer(kernel.blocks));
+  arguments.push_back(cuda::Int(kernel.threads));
+  if (kernel.table) arguments.push_back(Entries(*kernel.table));
   for (const auto& argument : kernel.arguments) arguments.push_back(Argument(argument));
-  return {DescribeResults(op), Issue("tdsl::Launch", std::move(arguments))};
+  if (!kernel.table) return {DescribeResults(op), Issue("tdsl::Launch", std::move(arguments))};
+  return {fmt::format("{} items in one launch, each after its number of blocks.",
+                      kernel.table->entries.size()),
+          Issue("tdsl::LaunchBatch", std::move(arguments))};
 }
 
 Step StepBuilder::Matmul(const ir::Op& op) {

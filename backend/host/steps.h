@@ -33,6 +33,8 @@ class StepBuilder {
  private:
   std::string DescribeResults(const ir::Op& op) const;
   Step Launch(const ir::Op& op);
+  void Prepare(const ir::Op& fusion, const Kernel& kernel);
+  cuda::Expr Entries(const Kernel::Table& table);
   cuda::Expr Argument(const Kernel::Argument& argument);
   Step Matmul(const ir::Op& op);
   Step Collective(const ir::Op& op, const ir::Collective& collective);

@@ -90,7 +90,7 @@ class Columns : public Writer {
     counter_ = scope().OuterCounter(plan().reductions.empty() ? "i" : "col", length.bound() + span);
     const cuda::Integer counter = scope().Integer(counter_);
     const std::string type = fmt::format("const {}", counter.type());
-    const Expr block = cuda::Name("blockIdx.x");
+    const Expr block = scope().Block();
     Expr thread = cuda::Name("threadIdx.x");
     if (tiling_.down > 1) thread = thread % cuda::Int(tiling_.across);
     Expr first =

@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <ranges>
+#include <utility>
 
+#include "backend/kernel/batch.h"
 #include "backend/kernel/plan.h"
 #include "backend/kernel/scope.h"
 #include "backend/kernel/writer.h"
@@ -49,15 +51,37 @@ std::string NameFor(const ir::Function& function, const ir::Op& fusion) {
   return callee.empty() ? std::string(Verb(main)) : callee;
 }
 
+void AddHeading(const ir::Op& fusion, std::string heading, Kernel& kernel) {
+  if (const ir::Location& where = MainOp(fusion).origin.location; where.file != nullptr) {
+    heading = fmt::format("{}:{}  {}", std::filesystem::path(where.file->path).filename().string(),
+                          where.line, heading);
+  }
+  kernel.definition.comments.insert(kernel.definition.comments.begin(), heading);
+}
+
+Kernel BatchKernel(const Surroundings& around, std::span<const ir::Op* const> fusions) {
+  Kernel kernel = BuildBatch(around, fusions);
+  const ir::Op& main = MainOp(*fusions[0]);
+  const std::string what = !main.origin.callee.empty()       ? main.origin.callee
+                           : main.As<ir::Compute>()->reducer ? std::string(Verb(main))
+                                                             : around.function.name;
+  kernel.definition.name = what + "_each";
+  AddHeading(*fusions[0], what + ", for each of many tensors", kernel);
+  return kernel;
+}
+
+}  // namespace
+
 std::unique_ptr<Writer> WriterFor(const Plan& plan, Scope& scope) {
   if (plan.skeleton == ir::Fusion::Skeleton::kRow) return RowWriter(plan, scope);
   const bool is_tiled = plan.reductions.empty() && plan.space.parallel < plan.space.size();
   return is_tiled ? TileWriter(plan, scope) : ColumnWriter(plan, scope);
 }
 
-}  // namespace
-
 Kernel BuildKernel(const Surroundings& around, const ir::Op& fusion) {
+  if (const auto batch = around.memory.RunAt(fusion); batch.size() > 1) {
+    return BatchKernel(around, batch);
+  }
   const ir::Function& function = around.function;
   const Plan plan = PlanKernel(function, fusion, around.memory);
   Scope scope(around, fusion, plan);
@@ -76,11 +100,7 @@ Kernel BuildKernel(const Surroundings& around, const ir::Op& fusion) {
   }
   std::string heading = fmt::format("{}({}){}{}", kernel.definition.name, fmt::join(inputs, ", "),
                                     outputs.empty() ? "" : ": ", fmt::join(outputs, ", "));
-  if (const ir::Location& where = MainOp(fusion).origin.location; where.file != nullptr) {
-    heading = fmt::format("{}:{}  {}", std::filesystem::path(where.file->path).filename().string(),
-                          where.line, heading);
-  }
-  kernel.definition.comments.insert(kernel.definition.comments.begin(), heading);
+  AddHeading(fusion, std::move(heading), kernel);
   return kernel;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -25,6 +26,19 @@ struct Kernel {
   std::vector<Argument> arguments;
   ir::Index blocks;  // Along x. It may be 0, and then there is nothing to launch.
   int threads;       // Along x.
+
+  // Of a batch. Its first parameter is a tdsl::Batch of structs with these fields, whose type the
+  // caller names, and `arguments` are for the parameters after it.
+  struct Entry {
+    ir::Index blocks;
+    std::vector<Argument> arguments;  // For each field.
+  };
+  struct Table {
+    int capacity;
+    std::vector<cuda::Parameter> fields;
+    std::vector<Entry> entries;
+  };
+  std::optional<Table> table;
 };
 
 // What a kernel needs to know of the program that launches it.
@@ -35,7 +49,8 @@ struct Surroundings {
   const MemoryPlan& memory;
 };
 
-// The kernel for a fusion of any skeleton but kMatmul. Tensors must be aligned to 16 bytes.
+// The kernel for a fusion of any skeleton but kMatmul, and for the batch that it leads, if any.
+// Tensors must be aligned to 16 bytes.
 Kernel BuildKernel(const Surroundings& around, const ir::Op& fusion);
 
 }  // namespace tdsl::backend

@@ -136,7 +136,7 @@ class Rows : public Writer {
     if (plan().space.parallel > 0) {
       row_ = scope().OuterCounter("row", rows.bound() + together);
       const cuda::Integer row = scope().Integer(row_);
-      Expr value = cuda::Name("blockIdx.x");
+      Expr value = scope().Block();
       if (together > 1) {
         const Expr thread = cuda::Name("threadIdx.x");
         value = (row.wide ? cuda::Braces({value}, "int64_t") : value) * cuda::Int(together) +
@@ -150,6 +150,11 @@ class Rows : public Writer {
     }
     const std::string& name = inner_.size() == 1 ? plan().space.axes.back().dim.name : "";
     length_ = scope().Named(name.empty() ? "N" : name, inner_.Length());
+    if (plan().space.parallel == 1 && length_ == inner_.Length() && length_.UsesAxis(0)) {
+      const Expr value = scope().SpellAs(length_, ir::DType::kI32);
+      length_ = scope().Variable("length", length_.bound() + 1);
+      start.push_back(cuda::Declare("const int", scope().Spell(length_).text(), value));
+    }
     return start;
   }
 

@@ -34,6 +34,11 @@ Scope::Scope(const Surroundings& around, const ir::Op& fusion, const Plan& plan)
   }
 }
 
+Expr Scope::Block() {
+  uses_block_ = true;
+  return cuda::Name(block_);
+}
+
 Index Scope::Variable(std::string_view wish, int64_t bound) {
   const Index variable = Index::Axis(next_id_, bound);
   variables_.emplace(next_id_++, cuda::Integer{cuda::Name(Claim(wish)), NeedsWide(variable)});

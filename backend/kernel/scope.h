@@ -24,6 +24,12 @@ class Scope {
   std::string Claim(std::string_view wish) { return names_.Claim(wish); }
   const std::string& TensorName(int tensor) const { return tensors_[tensor]; }
 
+  // The number of the block, among those that work on these tensors.
+  cuda::Expr Block();
+  // Makes that a variable, which the caller declares if it is used.
+  void NameBlock(std::string_view wish) { block_ = Claim(wish); }
+  bool uses_block() const { return uses_block_; }
+
   // A variable in [0, bound) to use in indices. The caller declares it.
   ir::Index Variable(std::string_view wish, int64_t bound);
   // `value`, as a `constexpr` if it is a constant.
@@ -67,6 +73,8 @@ class Scope {
   std::vector<std::string> tensors_;
   absl::flat_hash_map<int, cuda::Integer> variables_;  // By axis id, the plan's and our own.
   absl::flat_hash_map<int, cuda::Statement> unused_constants_;
+  std::string block_ = "blockIdx.x";
+  bool uses_block_ = false;
   int next_id_;
   ir::Index outer_counter_;
   std::vector<std::pair<ir::Index, cuda::Integer>> parameters_;  // The host works them out.

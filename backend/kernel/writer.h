@@ -115,6 +115,8 @@ class Writer {
   std::vector<std::string> totals_;  // For each reduction.
 };
 
+// Whichever of those below suits the plan.
+std::unique_ptr<Writer> WriterFor(const Plan& plan, Scope& scope);
 std::unique_ptr<Writer> RowWriter(const Plan& plan, Scope& scope);
 // For a pointwise plan with two inner axes.
 std::unique_ptr<Writer> TileWriter(const Plan& plan, Scope& scope);

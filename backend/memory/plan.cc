@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "backend/host/library_steps.h"
 #include "backend/memory/arena.h"
+#include "backend/memory/batches.h"
 #include "backend/memory/staging.h"
 #include "ir/regions.h"
 #include "ir/symbols.h"
@@ -39,6 +40,7 @@ class Planner {
     for (const auto& [loop, current, next] : sharing_.swaps) {
       plan_.swaps.push_back({loop, homes_[current].buffer, homes_[next].buffer});
     }
+    FormBatches(mesh_, function_, sharing_.live, plan_);
     plan_.arena_bytes = AssignOffsets(plan_.buffers);
     return std::move(plan_);
   }
@@ -124,6 +126,11 @@ class Planner {
 };
 
 }  // namespace
+
+std::vector<const ir::Op*> MemoryPlan::RunAt(const ir::Op& op) const {
+  const auto batch = batches.find(&op);
+  return batch != batches.end() ? batch->second : std::vector{&op};
+}
 
 bool MemoryPlan::IsOnHost(const ir::Index& index) const {
   bool known = true;

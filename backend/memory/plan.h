@@ -39,8 +39,12 @@ struct MemoryPlan {
   std::vector<ir::Sharing::Swap> swaps;
   // The symbols that the host never needs. Kernels read each from the value that defines it.
   absl::flat_hash_map<int, ir::ValueId> device_symbols;
+  // Independent kernels that are one launch. The first lists them all, and the rest nothing.
+  absl::flat_hash_map<const ir::Op*, std::vector<const ir::Op*>> batches;
   int64_t arena_bytes = 0;
 
+  // The ops that run in the place of `op`: itself alone, a batch, or none.
+  std::vector<const ir::Op*> RunAt(const ir::Op& op) const;
   bool IsOnHost(const ir::Index& index) const;
 };
 

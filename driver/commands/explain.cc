@@ -1,5 +1,7 @@
 #include "driver/explain.h"
 
+#include <utility>
+
 #include "absl/status/status_macros.h"
 #include "driver/commands/commands.h"
 #include "driver/io/files.h"
@@ -16,10 +18,13 @@ absl::Status Explain(const ProgramOptions& program, const ExplainOptions& option
   ABSL_ASSIGN_OR_RETURN(const ir::SymbolValues at,
                         IntegerSlice(propagated, *before, set.sizes, set.scalars).Run(set.scalars));
   ir::Module fused = propagated;
-  ABSL_RETURN_IF_ERROR(Advance(fused, Stage::kFused, trace));
+  transforms::Refusals refusals;
+  ABSL_RETURN_IF_ERROR(AdvanceThroughFusion(fused, trace, [&](const ir::Module& unfused) {
+    refusals = transforms::FindRefusals(**SoleEntryPoint(unfused));
+  }));
   ABSL_ASSIGN_OR_RETURN(const ir::Function* after, SoleEntryPoint(fused));
 
-  const ExplainedProgram explained = {fused, *before, *after, at};
+  const ExplainedProgram explained = {fused, *before, *after, at, std::move(refusals)};
   return WriteStandardOutput(options.json ? ExplainAsJson(explained) : ExplainAsText(explained));
 }
 

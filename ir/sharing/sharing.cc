@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <numeric>
 
 #include "absl/algorithm/container.h"
 #include "ir/regions.h"
@@ -58,6 +59,7 @@ class Sharer {
       }
     });
     ListBuffers();
+    if (OverwriteAtThePeak()) ListBuffers();
     return std::move(sharing_);
   }
 
@@ -170,7 +172,9 @@ class Sharer {
   }
 
   void ListBuffers() {
-    std::vector<Sharing::Buffer>& buffers = sharing_.buffers;
+    std::vector<Sharing::Buffer>& buffers = sharing_.buffers = {};
+    sharing_.buffer_of = ValueMap<int>(function_, -1);
+    sharing_.swaps.clear();
     for (int id = 0; id < function_.values.size(); ++id) {
       const ValueId root = Root(ValueId{id});
       const Class& own = classes_[root];
@@ -183,6 +187,9 @@ class Sharer {
                   .first = lives_.steps[own.tenants.begin()->first / 2].number,
                   .last = lives_.steps[own.tenants.rbegin()->second.last / 2].number};
         for (const auto& [first, tenant] : own.tenants) buffer.values.push_back(tenant.value);
+        if (!own.port && !own.is_picked) {
+          buffer.weight = Sharing::Weight(function_.type(buffer.values.back()).MaxBytes());
+        }
       }
       sharing_.buffer_of[ValueId{id}] = sharing_.buffer_of[root];
     }
@@ -191,7 +198,13 @@ class Sharer {
       sharing_.swaps.push_back(
           {loop, sharing_.buffer_of[body.arguments[i]], sharing_.buffer_of[body.results[i]]});
     }
-    // Either may be in the other's place, also through the swaps of inner and outer loops.
+    JoinSwappedLives();
+    CountLiveBytes();
+  }
+
+  // Either may be in the other's place, also through the swaps of inner and outer loops.
+  void JoinSwappedLives() {
+    std::vector<Sharing::Buffer>& buffers = sharing_.buffers;
     for (bool changed = true; std::exchange(changed, false);) {
       for (const auto& [loop, current, next] : sharing_.swaps) {
         Sharing::Buffer& a = buffers[current];
@@ -203,6 +216,63 @@ class Sharer {
     }
   }
 
+  void CountLiveBytes() {
+    std::vector<int64_t>& live = sharing_.live;
+    live.assign(lives_.steps.back().number + 2, 0);
+    for (const Sharing::Buffer& buffer : sharing_.buffers) {
+      live[buffer.first] += buffer.weight;
+      live[buffer.last + 1] -= buffer.weight;
+    }
+    std::partial_sum(live.begin(), live.end(), live.begin());
+    live.pop_back();
+  }
+
+  // The operands that results of the kernel at `step` could take the place of, each once.
+  std::vector<std::pair<ValueId, ValueId>> Overwrites(const Lives::Step& step) {
+    std::vector<std::pair<ValueId, ValueId>> pairs;
+    const auto buffer = [&](ValueId id) -> const Sharing::Buffer& {
+      return sharing_.buffers[sharing_.buffer_of[id]];
+    };
+    std::vector<ValueId> dying;
+    for (ValueId operand : step.op->operands) {
+      if (buffer(operand).weight > 0 && buffer(operand).last == step.number) {
+        dying.push_back(operand);
+      }
+    }
+    for (ValueId result : step.op->results) {
+      const auto operand = absl::c_find_if(dying, [&](ValueId id) {
+        return buffer(result).first == step.number && buffer(result).weight > 0 &&
+               !ClassOf(id).is_swapped && !ClassOf(result).is_swapped &&
+               function_.type(id).Elements() == function_.type(result).Elements() &&
+               MayOverwrite(function_, lives_, *step.op, lives_.source[id], result);
+      });
+      if (operand == dying.end()) continue;
+      pairs.emplace_back(*operand, result);
+      dying.erase(operand);
+    }
+    return pairs;
+  }
+
+  // Elsewhere it would gain nothing, and short lives are easier to place in the arena.
+  bool OverwriteAtThePeak() {
+    std::vector<std::vector<std::pair<ValueId, ValueId>>> options(sharing_.live.size());
+    std::vector<int64_t> least = sharing_.live;
+    for (const Lives::Step& step : lives_.steps) {
+      if (step.op == nullptr || step.op->As<Fusion>() == nullptr) continue;
+      options[step.number] = Overwrites(step);
+      for (const auto& [operand, result] : options[step.number]) {
+        least[step.number] -= function_.type(result).MaxBytes();
+      }
+    }
+    const int64_t peak = *absl::c_max_element(least);
+    bool changed = false;
+    for (size_t op = 0; op < options.size(); ++op) {
+      if (sharing_.live[op] <= peak) continue;
+      for (const auto& [operand, result] : options[op]) changed |= Merge(operand, result);
+    }
+    return changed;
+  }
+
   const Function& function_;
   const Lives lives_;
   ValueMap<ValueId> parents_;
@@ -212,6 +282,8 @@ class Sharer {
 };
 
 }  // namespace
+
+int64_t Sharing::Peak() const { return *absl::c_max_element(live); }
 
 Sharing ShareBuffers(const Function& function) { return Sharer(function).Run(); }
 

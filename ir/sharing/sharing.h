@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -10,7 +11,12 @@ namespace tdsl::ir {
 
 // Which values of a fused entry point lie in one buffer. These must: a base and its updated value;
 // all that stands for one value that a loop carries or a branch gives; a result and its port.
+// A pointwise kernel also writes over an operand that dies there, where that lowers the peak.
 struct Sharing {
+  // What a temporary counts for when orders are compared: its bytes, unless it is too small to be
+  // worth a launch.
+  static int64_t Weight(int64_t bytes) { return bytes > 4096 ? bytes : 0; }
+
   struct Buffer {
     std::vector<ValueId> values;  // Without their reshapes.
     std::optional<int> port;  // Counting the inputs and then the outputs; of `inout`, the input.
@@ -18,6 +24,7 @@ struct Sharing {
     // The first and the last op that may touch it, in the order of ForEachOp.
     int first = 0;
     int last = 0;
+    int64_t weight = 0;  // Of a temporary.
   };
 
   // A loop's body may compute the next value beside the current one. Their two buffers then change
@@ -39,6 +46,9 @@ struct Sharing {
   ValueMap<int> buffer_of;  // -1 for a value that is private to a fusion.
   std::vector<Swap> swaps;
   std::vector<Conflict> conflicts;
+  std::vector<int64_t> live;  // The weight that is alive at each op, in the order of ForEachOp.
+
+  int64_t Peak() const;
 };
 
 Sharing ShareBuffers(const Function& function);

@@ -150,3 +150,31 @@ def test_what_data_steers_is_counted_once_and_marked(tmp_path):
         ("if", 1),
     }
     assert "for one trip of its while loop" in tdsl("explain", program).stdout
+
+
+def test_peak_and_reasons_not_to_fuse(tmp_path):
+    program = """\
+export fn main(x: f32[64, 32], up: f32[32, 128], down: f32[128, 16]) -> f32[63] {
+  let product = x @ up;
+  let hidden = tanh(product);
+  let small = hidden @ down;
+  let totals = sum(small, axis = 1);
+  return totals[1:] - totals[:-1];
+}
+"""
+    figures = explain(write(tmp_path, program))
+    assert [(gap["value"].partition(":")[0], gap["reason"]) for gap in figures["not_fused"]] == [
+        ("product", "a library computes it, and writes it to memory"),
+        ("hidden", "the second is a library's matrix product, which reads memory"),
+        ("small", "a library computes it, and writes it to memory"),
+        ("totals", "the second reads several of its elements for each of its own"),
+    ]
+    peak = figures["peak"]
+    assert (peak["step"], peak["bytes"]) == (3, 4 * 64 * (128 + 16))
+    assert [buffer["name"] for buffer in peak["live"]] == [
+        "hidden: f32[64, 128]",
+        "small: f32[64, 16]",
+    ]
+    text = tdsl("explain", tmp_path / "case.tdsl").stdout
+    assert re.search(r"#4 and #5 +case.tdsl:5 +totals: f32\[64\] +the second reads several", text)
+    assert "Peak: 36 KiB live at #3" in text

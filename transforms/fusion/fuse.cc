@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -19,6 +20,7 @@
 #include "ir/matmul.h"
 #include "ir/regions.h"
 #include "transforms/fusion/group.h"
+#include "transforms/fusion/refusals.h"
 #include "transforms/passes.h"
 #include "transforms/rewriter.h"
 
@@ -69,10 +71,20 @@ std::optional<std::vector<Index>> Matching(const ir::Space& space,
   return position;
 }
 
+// Why a step that is no kernel of ours takes its operands from memory.
+std::string_view WhyFromMemory(const ir::Op& op) {
+  if (op.As<ir::Compute>()) return "the second is a library's matrix product, which reads memory";
+  if (op.As<ir::Reshape>())
+    return "the second reads it through a reshape, which needs it in memory";
+  return "the second is a library call, which reads memory";
+}
+
 class Fuser {
  public:
-  Fuser(ir::Function& function, ir::Block& block)
+  // `refusals` may be null.
+  Fuser(ir::Function& function, ir::Block& block, Refusals* refusals)
       : function_(function),
+        refusals_(refusals),
         block_(block),
         ops_(std::exchange(block.ops, {})),
         groups_(ops_.size()) {}
@@ -86,6 +98,9 @@ class Fuser {
         continue;
       }
       if (ops_[step].As<ir::Compute>()) groups_[step].emplace(function_, ops_[step]);
+      for (const auto& [reader, at] : ReadersOf(ops_[step])) {
+        Refuse(ops_[step], reader, "a library computes it, and writes it to memory");
+      }
       for (ValueId operand : ops_[step].operands) readers_[operand].push_back({step});
     }
     for (int step = 0; step < count; ++step) {
@@ -126,6 +141,31 @@ class Fuser {
     return !op.As<ir::Compute>()->reducer && bytes_read <= bytes_written + bytes_written / 4;
   }
 
+  void Refuse(const ir::Op& op, int step, std::string_view reason) {
+    if (refusals_ == nullptr || step == ops_.size()) return;
+    for (ValueId result : op.results) (*refusals_)[result].push_back({ops_[step].results, reason});
+  }
+
+  // For an op that has to be stored. `at` is where the step reads it.
+  std::string_view WhyNotIn(const ir::Op& op, int step, const std::optional<std::vector<Index>>& at,
+                            size_t readers) {
+    if (!groups_[step] || AsMatmul(function_, ops_[step])) return WhyFromMemory(ops_[step]);
+    if (!at) {
+      if (absl::c_linear_search(op.results, BaseOf(ops_[step]))) return "the second writes into it";
+      const bool is_gathered = absl::c_any_of(readers_[op.results[0]], [&](const Reader& reader) {
+        return reader.step == step && !reader.at;
+      });
+      return is_gathered
+                 ? "the second reads it under a condition, or at indices that come from data"
+                 : "the second reads several of its elements for each of its own";
+    }
+    if (const Group::Obstacle obstacle = groups_[step]->ObstacleTo(op, *at, false))
+      return *obstacle;
+    return readers > 1 && IsCheapToRepeat(op) && readers <= kMaxCopies
+               ? "it is needed in memory elsewhere too"
+               : "it is needed elsewhere too, and computing it again would cost more";
+  }
+
   void Place(int step) {
     const ir::Op& op = ops_[step];
     const auto readers = ReadersOf(op);
@@ -135,6 +175,11 @@ class Fuser {
     const bool may_stay_on_chip =
         !readers.empty() && readers.size() <= (IsCheapToRepeat(op) ? kMaxCopies : 1) &&
         absl::c_all_of(readers, [&](const auto& reader) { return takes(reader, false); });
+    if (!may_stay_on_chip && refusals_ != nullptr) {
+      for (const auto& [reader, at] : readers) {
+        if (reader < ops_.size()) Refuse(op, reader, WhyNotIn(op, reader, at, readers.size()));
+      }
+    }
     if (may_stay_on_chip) {
       for (const auto& [reader, at] : readers) {
         groups_[reader]->Take(op, *at, false);
@@ -161,7 +206,13 @@ class Fuser {
       for (const auto& [step, at] : others | std::views::reverse | std::views::take(kMaxSiblings)) {
         if (!at || step >= needed) continue;
         std::optional<std::vector<Index>> position = Matching(compute.space, read->indices, *at);
-        if (!position || !groups_[step]->CanTake(op, *position, true)) continue;
+        const Group::Obstacle obstacle =
+            position ? groups_[step]->ObstacleTo(op, *position, true)
+                     : "the two read the same tensor, but run over different axes";
+        if (obstacle) {
+          Refuse(op, step, *obstacle);
+          continue;
+        }
         groups_[step]->Take(op, *std::move(position), true);
         NoteReads(op, step);
         return true;
@@ -184,20 +235,30 @@ class Fuser {
   }
 
   ir::Function& function_;
+  Refusals* refusals_;
   ir::Block& block_;
   std::vector<ir::Op> ops_;
   absl::node_hash_map<ValueId, std::vector<Reader>> readers_;
   std::vector<std::optional<Group>> groups_;  // By step.
 };
 
+void FuseFunction(ir::Function& function, Refusals* refusals) {
+  CopySharedResults(function);
+  const ir::ValueMap<int> uses = CountUses(function);
+  ChangeBlocks(function.body,
+               [&](ir::Block& block) { Fuser(function, block, refusals).Run(uses); });
+}
+
 }  // namespace
 
 void Fuse(ir::Module& module) {
-  for (ir::Function& function : module.functions) {
-    CopySharedResults(function);
-    const ir::ValueMap<int> uses = CountUses(function);
-    ChangeBlocks(function.body, [&](ir::Block& block) { Fuser(function, block).Run(uses); });
-  }
+  for (ir::Function& function : module.functions) FuseFunction(function, nullptr);
+}
+
+Refusals FindRefusals(ir::Function function) {
+  Refusals refusals;
+  FuseFunction(function, &refusals);
+  return refusals;
 }
 
 }  // namespace tdsl::transforms

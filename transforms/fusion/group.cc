@@ -18,6 +18,7 @@ using Skeleton = ir::Fusion::Skeleton;
 // These bound a kernel's registers, shared memory and compile time.
 constexpr int kMaxNodes = 1024;
 constexpr int kMaxTensors = 48;
+constexpr int kMaxScalars = 320;  // They take no registers for long, but 8 bytes of parameters.
 constexpr int kMaxReductions = 6;
 
 // Below this many points, a launch costs more than any work that it would save.
@@ -65,20 +66,25 @@ std::optional<std::vector<int>> Group::AxesBeside(const ir::Space& space,
   return rest;
 }
 
-bool Group::CanReduce(const ir::Op& op, const std::vector<Index>& at) const {
+Group::Obstacle Group::ObstacleToReducing(const ir::Op& op, const std::vector<Index>& at) const {
   const ir::Space& space = op.As<ir::Compute>()->space;
   const Skeleton skeleton = SkeletonFor(*function_, op);
   const std::optional<std::vector<int>> rest = AxesBeside(space, at);
-  if (!rest || skeleton == Skeleton::kMatmul || reductions_ == kMaxReductions) return false;
-  if (reductions_ == 0 && rest->empty()) return true;  // The group so far is an epilogue.
-  if (reductions_ > 0 && (skeleton != skeleton_ || *rest != reduced_)) return false;
+  if (skeleton == Skeleton::kMatmul) return "the library computes it, as a matrix product";
+  if (!rest) return "it is a reduction, and the second does not read its results one to one";
+  if (reductions_ == kMaxReductions) return "the second has as many reductions as a kernel may";
+  if (reductions_ == 0 && rest->empty()) return std::nullopt;  // The group so far is an epilogue.
+  if (reductions_ > 0 && (skeleton != skeleton_ || *rest != reduced_)) {
+    return "the two reduce along different axes";
+  }
 
   std::vector<Index> wanted;
   for (int axis = space.parallel; axis < space.size(); ++axis) {
     if (space.extent(axis) != 1) wanted.push_back(space.extent(axis).SubstituteAxes(at));
   }
-  return absl::c_equal(
-      *rest, wanted, [&](int axis, const Index& extent) { return space_.extent(axis) == extent; });
+  const auto has = [&](int axis, const Index& extent) { return space_.extent(axis) == extent; };
+  if (absl::c_equal(*rest, wanted, has)) return std::nullopt;
+  return "it is a reduction, and the second spreads it over other axes than it reduces";
 }
 
 // Such as a table of sines that is broadcast over a batch. What does not vary along the last axis
@@ -105,24 +111,36 @@ bool Group::WouldReadTheBase(const ir::Op& op, const std::vector<Index>& at) con
   });
 }
 
-bool Group::CanTake(const ir::Op& op, const std::vector<Index>& at, bool stored) const {
+Group::Obstacle Group::ObstacleTo(const ir::Op& op, const std::vector<Index>& at,
+                                  bool stored) const {
   const ir::Compute& compute = *op.As<ir::Compute>();
-  if (nodes_ + compute.body.nodes.size() > kMaxNodes || !WithinBudget(at) ||
-      tensors_.size() + op.operands.size() > kMaxTensors) {
-    return false;
+  const bool is_all_scalar =
+      AsCompute(op) && compute.space.size() == 0 && space_.size() == reduced_.size();
+  if (!WithinBudget(at)) return "the subscripts would grow too long";
+  if (nodes_ + compute.body.nodes.size() > kMaxNodes ||
+      tensors_.size() + op.operands.size() > (is_all_scalar ? kMaxScalars : kMaxTensors)) {
+    return "one kernel would have too many operations or tensors";
   }
-  if (BaseOf(op)) return false;
-  if (BaseOf(*members_.front().op) && (compute.reducer || WouldReadTheBase(op, at))) return false;
+  if (BaseOf(op)) return "it is written in place, a part at a time";
+  if (BaseOf(*members_.front().op)) {
+    if (compute.reducer) return "it is a reduction, and the second writes a part of a tensor";
+    if (WouldReadTheBase(op, at)) return "it needs elements that the second overwrites";
+  }
   if (compute.role == ir::Compute::Role::kCheck) {
     // It may run many times for each of its points, but not never.
     const std::optional<std::vector<int>> rest = AxesBeside(compute.space, at);
-    return rest &&
-           absl::c_all_of(*rest, [&](int axis) { return space_.extent(axis).range().low > 0; });
+    const auto has_points = [&](int axis) { return space_.extent(axis).range().low > 0; };
+    if (rest && absl::c_all_of(*rest, has_points)) return std::nullopt;
+    return "the second might not reach every element that has to be checked";
   }
-  if (compute.reducer) return CanReduce(op, at);
-  if (!stored) return !WouldRepeatCostlyWork(op, at);
+  if (compute.reducer) return ObstacleToReducing(op, at);
+  if (!stored) {
+    if (!WouldRepeatCostlyWork(op, at)) return std::nullopt;
+    return "it is costly, and the second would compute each element many times";
+  }
   const std::optional<std::vector<int>> rest = AxesBeside(compute.space, at);
-  return rest && (rest->empty() || *rest == reduced_);
+  if (rest && (rest->empty() || *rest == reduced_)) return std::nullopt;
+  return "it has to be stored, and the second does not visit each element exactly once";
 }
 
 void Group::Take(const ir::Op& op, std::vector<Index> at, bool stored) {

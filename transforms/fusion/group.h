@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -16,9 +17,15 @@ class Group {
   // A group of `root` alone, whose results it writes.
   Group(const ir::Function& function, const ir::Op& root);
 
-  // Whether the group can compute `op` itself, where it now reads the op's results `at`. To be
-  // `stored` as well, the op must run exactly once for each of its elements.
-  bool CanTake(const ir::Op& op, const std::vector<ir::Index>& at, bool stored) const;
+  // Why not, in the words of a Refusal.
+  using Obstacle = std::optional<std::string_view>;
+
+  // What keeps the group from computing `op` itself, where it now reads the op's results `at`. To
+  // be `stored` as well, the op must run exactly once for each of its elements.
+  Obstacle ObstacleTo(const ir::Op& op, const std::vector<ir::Index>& at, bool stored) const;
+  bool CanTake(const ir::Op& op, const std::vector<ir::Index>& at, bool stored) const {
+    return !ObstacleTo(op, at, stored);
+  }
   void Take(const ir::Op& op, std::vector<ir::Index> at, bool stored);
 
   // Where the axes of the op taken last stand in the group's space.
@@ -39,7 +46,7 @@ class Group {
   // others.
   std::optional<std::vector<int>> AxesBeside(const ir::Space& space,
                                              const std::vector<ir::Index>& at) const;
-  bool CanReduce(const ir::Op& op, const std::vector<ir::Index>& at) const;
+  Obstacle ObstacleToReducing(const ir::Op& op, const std::vector<ir::Index>& at) const;
   bool WouldRepeatCostlyWork(const ir::Op& op, const std::vector<ir::Index>& at) const;
   bool WouldReadTheBase(const ir::Op& op, const std::vector<ir::Index>& at) const;
   ir::Fusion Describe() const;
