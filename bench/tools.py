@@ -64,6 +64,7 @@ class Signature:
     entry: str
     inputs: list[TensorType]
     outputs: list[TensorType]
+    updates: dict[int, int]  # For the output of each `inout` argument, which input it is.
 
 
 def _tensor_types(ports: str) -> list[TensorType]:
@@ -76,8 +77,11 @@ def _tensor_types(ports: str) -> list[TensorType]:
 
 def signature(case: Case) -> Signature:
     ir = output_of(TDSL, "compile", *case.arguments, "--emit", "ir")
-    if re.search(r"^symbol .*^export fn \w+<|-> \([^)]*\binout ", ir, re.MULTILINE | re.DOTALL):
-        raise Failure(f"{case.program}: a workload can have neither a `dim` nor an `inout` port")
+    if re.search(r"^symbol .*^export fn \w+<", ir, re.MULTILINE | re.DOTALL):
+        raise Failure(f"{case.program}: a workload cannot have a `dim`")
     header = re.compile(r"export fn (\w+)\((.*?)\)\s+-> \((.*?)\)\s+loc", re.DOTALL)
     ((entry, inputs, outputs),) = header.findall(ir)
-    return Signature(entry, _tensor_types(inputs), _tensor_types(outputs))
+    names = re.findall(r"%([\w.]+): ", inputs)
+    results = enumerate(re.findall(r"(inout )?([\w.]+): ", outputs))
+    updates = {output: names.index(name) for output, (inout, name) in results if inout}
+    return Signature(entry, _tensor_types(inputs), _tensor_types(outputs), updates)

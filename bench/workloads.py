@@ -21,6 +21,7 @@ class Workload:
     matmul_flops: Callable[..., int] = lambda *_: 0  # Of the constants.
     whole_model: bool = False
     waits: bool = False  # The host steers it by its data, so it cannot be one graph.
+    positive: bool = False  # Its inputs must not be negative.
 
 
 @dataclass(frozen=True)
@@ -184,6 +185,8 @@ WORKLOADS = [
         flags=("--mesh", "expert=1"),
         matmul_flops=lambda tokens, d, f, e: 2 * _matmul_flops(e * capacity(tokens, e), d, f),
     ),
+    # ctypes passes at most 1,024 arguments, which is 21 layers.
+    Workload("adamw", "LAYERS D", _sizes((1, 4), (21, 64), (21, 1024), (17, 501)), positive=True),
 ]
 
 CASES = {case.name: case for w in WORKLOADS for case in (Case(w, size) for size in w.sizes)}

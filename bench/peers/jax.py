@@ -44,6 +44,17 @@ def transpose(x: Array) -> Array:
     return x.T
 
 
+def adamw(*leaves: Array) -> list[Array]:
+    def step(p: Array, m: Array, v: Array, g: Array) -> tuple[Array, Array, Array]:
+        m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+        direction = m / (1 - 0.9**1000) / (jnp.sqrt(v / (1 - 0.999**1000)) + 1e-8)
+        return p - 1e-3 * (direction + 0.01 * p), m, v
+
+    count = len(leaves) // 4
+    stepped = [step(*leaves[i::count]) for i in range(count)]
+    return [leaf for tree in zip(*stepped, strict=True) for leaf in tree]
+
+
 def matmul(x: Array, w: Array) -> Array:
     return x @ w
 

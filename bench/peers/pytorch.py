@@ -49,6 +49,28 @@ def transpose(x: Tensor) -> Tensor:
     return x.T.contiguous()
 
 
+def _adamw_by_lists(p: list[Tensor], m: list[Tensor], v: list[Tensor], g: list[Tensor]) -> None:
+    torch._foreach_lerp_(m, g, 0.1)
+    torch._foreach_mul_(v, 0.999)
+    torch._foreach_addcmul_(v, g, g, 0.001)
+    spread = torch._foreach_sqrt(torch._foreach_div(v, 1 - 0.999**1000))
+    torch._foreach_mul_(p, 1 - 1e-3 * 0.01)
+    torch._foreach_addcdiv_(p, m, torch._foreach_add(spread, 1e-8), -1e-3 / (1 - 0.9**1000))
+
+
+def adamw(*leaves: Tensor) -> list[Tensor]:
+    """The operator behind torch.optim.AdamW(fused=True), or the lists that Inductor fuses."""
+    count = len(leaves) // 4
+    p, m, v, g = (list(leaves[i * count : (i + 1) * count]) for i in range(4))
+    if torch.compiler.is_compiling():
+        _adamw_by_lists(p, m, v, g)
+        return [*p, *m, *v]
+    steps = [torch.full((), 1000.0, device=p[0].device)] * count
+    rates = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "weight_decay": 0.01, "eps": 1e-8}
+    torch.ops.aten._fused_adamw_(p, g, m, v, [], steps, **rates, amsgrad=False, maximize=False)
+    return [*p, *m, *v]
+
+
 def matmul(x: Tensor, w: Tensor) -> Tensor:
     return x @ w
 

@@ -48,7 +48,7 @@ class GpuLock:
 def time_compile(name: str, setting: Setting, lock: GpuLock) -> None:
     """From empty caches to the first results, without the time spent waiting for the GPU."""
     shutil.rmtree(setting.folder / name, ignore_errors=True)
-    inputs = random_inputs(setting.signature, setting.machine.device)
+    inputs = random_inputs(setting)
     # Both peers autotune. Inductor does so through one method; XLA's whole compile takes a turn.
     benchmarker.benchmark_gpu = lock.held()(benchmarker.benchmark_gpu)
     if name == "jax":

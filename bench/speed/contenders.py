@@ -57,8 +57,24 @@ def _ours(setting: Setting, folder: Path) -> Binder:
 def _jax(setting: Setting, folder: Path) -> Binder:
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    function = jax.jit(getattr(jax_peers, setting.case.workload.name))
-    return lambda inputs: partial(function, *map(jax.dlpack.from_dlpack, inputs))
+    updates = setting.signature.updates
+    peer = getattr(jax_peers, setting.case.workload.name)
+    function = jax.jit(peer, donate_argnums=list(updates.values()))
+
+    def bind(inputs: Sequence[Tensor]) -> Work:
+        arrays = [jax.dlpack.from_dlpack(x) for x in inputs]
+        for position in updates.values():
+            arrays[position] = arrays[position].copy()  # PyTorch's memory cannot be donated.
+
+        def call() -> Any:
+            results = function(*arrays)
+            for output, position in updates.items():
+                arrays[position] = results[output]
+            return results
+
+        return call
+
+    return bind
 
 
 def load(name: str, setting: Setting) -> Binder:

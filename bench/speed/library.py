@@ -27,6 +27,7 @@ class Library:
         self._last_error.restype = ctypes.c_char_p
         self._entry = self._library[f"tdsl_{stem}_{signature.entry}"]
         self._output_types = signature.outputs
+        self._updates = signature.updates
         self._stream = Pointer(stream)
         self._context = Pointer()
         self._check(self._library[f"tdsl_{stem}_create_rank"](ctypes.byref(self._context), 0, None))
@@ -38,11 +39,18 @@ class Library:
     def _poisoned_outputs(self, device: torch.device) -> list[Tensor]:
         outputs = [
             torch.empty(t.shape, dtype=getattr(torch, t.dtype), device=device)
-            for t in self._output_types
+            for i, t in enumerate(self._output_types)
+            if i not in self._updates
         ]
         for output in outputs:
             output.view(-1).view(torch.uint8).fill_(0xFF)
         return outputs
+
+    def _results[T](self, inputs: Sequence[T], outputs: Sequence[T]) -> list[T]:
+        """An `inout` argument is a result too."""
+        own, updates = iter(outputs), self._updates
+        count = len(self._output_types)
+        return [inputs[updates[i]] if i in updates else next(own) for i in range(count)]
 
     def _call(self, pointers: Sequence[Pointer], outputs: list[Tensor]) -> list[Tensor]:
         self._check(self._entry(self._context, *pointers, self._stream))
@@ -51,7 +59,8 @@ class Library:
     def bind(self, inputs: Sequence[Tensor]) -> Work:
         outputs = self._poisoned_outputs(inputs[0].device)
         pointers = [Pointer(tensor.data_ptr()) for tensor in (*inputs, *outputs)]
-        return lambda: self._call(pointers, outputs)
+        results = self._results(inputs, outputs)
+        return lambda: self._call(pointers, results)
 
 
 class EmulatedLibrary(Library):
@@ -77,5 +86,6 @@ class EmulatedLibrary(Library):
     def bind(self, inputs: Sequence[Tensor]) -> Work:
         outputs = self._poisoned_outputs(inputs[0].device)
         pointers = [self._upload(tensor) for tensor in (*inputs, *outputs)]
-        results = pointers[len(inputs) :]
-        return lambda: list(map(self._download, self._call(pointers, outputs), results))
+        results = self._results(inputs, outputs)
+        sources = self._results(pointers, pointers[len(inputs) :])
+        return lambda: list(map(self._download, self._call(pointers, results), sources))

@@ -14,7 +14,7 @@ from bench.jobs import Figures, publish
 from bench.speed import CACHE_FILLS, CONTENDERS, MAX_INPUT_SETS, contenders
 from bench.speed.contenders import Setting, as_tensors
 from bench.speed.machine import Machine, Work
-from bench.tools import Failure, Signature
+from bench.tools import Failure
 
 SAMPLES = 15
 SAMPLE_SECONDS = 0.005
@@ -25,8 +25,9 @@ TOLERANCES = {"bfloat16": 2e-2, "float32": 1e-4}
 WHOLE_MODEL_TOLERANCE = 5e-2
 
 
-def random_inputs(signature: Signature, device: str) -> list[Tensor]:
+def random_inputs(setting: Setting) -> list[Tensor]:
     """Matrices not shaped like the first input are weights. Integers index its last dimension."""
+    signature, device = setting.signature, setting.machine.device
     first = signature.inputs[0].shape
     inputs = []
     for port in signature.inputs:
@@ -37,7 +38,7 @@ def random_inputs(signature: Signature, device: str) -> list[Tensor]:
             values = torch.randn(port.shape, device=device)
             if len(port.shape) > 1 and port.shape != first:
                 values /= math.sqrt(max(port.shape))
-        inputs.append(values.to(dtype))
+        inputs.append((values.abs() if setting.case.workload.positive else values).to(dtype))
     return inputs
 
 
@@ -73,7 +74,10 @@ class Rotation:
         for _ in range(times):
             for i, call in enumerate(self._calls):
                 self.results[i] = call()
-        as_tensors(self.results[-1])
+        last = self.results[
+            -1
+        ]  # A call's results are ready together, so one is enough to wait for.
+        as_tensors(last[-1] if isinstance(last, list | tuple) else last)
 
     def call_seconds(self, machine: Machine) -> list[float]:
         seconds = machine.elapsed_seconds(self.turn)
@@ -104,6 +108,13 @@ def time_contender(
     machine = setting.machine
     rotation = Rotation(list(map(contenders.load(name, setting), input_sets)))
     rotation.turn(2)  # Whoever uses CUDA graphs is now replaying them.
+    if updates := setting.signature.updates:
+        # Each call starts from what the last one left, so the next is checked against that.
+        inputs = list(input_sets[-1])
+        for output, position in updates.items():
+            inputs[position] = as_tensors(rotation.results[-1][output])[0].clone()
+        expected = reference(setting, inputs)
+        rotation.turn()
     error = checked_error(setting, rotation.results[-1], expected)
     calls = rotation.call_seconds(machine)
     first_quartile, median, third_quartile = statistics.quantiles(calls)
@@ -118,10 +129,10 @@ def time_contender(
 def measure(setting: Setting) -> bool:
     """Publishes the figures, and says whether every contender has some."""
     machine = setting.machine
-    input_sets = [random_inputs(setting.signature, machine.device)]
+    input_sets = [random_inputs(setting)]
     input_bytes = sum(x.nbytes for x in input_sets[0])
     count = min(MAX_INPUT_SETS, max(2, math.ceil(CACHE_FILLS * machine.cache_bytes / input_bytes)))
-    input_sets += [random_inputs(setting.signature, machine.device) for _ in range(count - 1)]
+    input_sets += [random_inputs(setting) for _ in range(count - 1)]
     expected = reference(setting, input_sets[-1])
 
     timings: Figures = {}

@@ -47,14 +47,16 @@ def absent_h100() -> jax.sharding.Sharding:
 
 def measure(case: Case) -> Figures:
     device = absent_h100()
+    ports = signature(case)
     inputs = [
         jax.ShapeDtypeStruct(t.shape, jax.dtypes.canonicalize_dtype(t.dtype), sharding=device)
-        for t in signature(case).inputs
+        for t in ports.inputs
     ]
     # XLA starts up once in a process, so that is not charged to the case.
     jax.jit(lambda x: -x).lower(jax.ShapeDtypeStruct([8], "float32", sharding=device)).compile()
 
-    lowered, tracing = timed(lambda: jax.jit(getattr(peers, case.workload.name)).lower(*inputs))
+    peer = jax.jit(getattr(peers, case.workload.name), donate_argnums=list(ports.updates.values()))
+    lowered, tracing = timed(lambda: peer.lower(*inputs))
     compiled, compiling = timed(lowered.compile)
     return {
         "version": jax.__version__,

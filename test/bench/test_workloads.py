@@ -41,12 +41,9 @@ def test_signature():
     assert found.outputs == [TensorType("float32", (5,))]
 
 
-@pytest.mark.parametrize(
-    "function", ["f(x: f32[S]) -> f32 { return sum(x); }", "f(inout x: f32[4]) { x += 1; }"]
-)
-def test_signature_refuses_what_the_contenders_cannot_call(tmp_path, function):
-    (tmp_path / "f.tdsl").write_text(f"dim S <= 8; export fn {function}")
-    with pytest.raises(Failure, match="neither a `dim` nor an `inout`"):
+def test_signature_refuses_what_the_contenders_cannot_call(tmp_path):
+    (tmp_path / "f.tdsl").write_text("dim S <= 8; export fn f(x: f32[S]) -> f32 { return sum(x); }")
+    with pytest.raises(Failure, match="cannot have a `dim`"):
         signature(Case(Workload("f", "", {TINY: ()}, str(tmp_path / "f.tdsl")), TINY))
 
 
@@ -65,6 +62,12 @@ ENTRY %main (p: f32[]) -> f32[] {
   ROOT %c = c64[] fft(%b), fft_type=RFFT
 }"""
     assert count_launches(module) == 10 * 2 + 3 + 1
+
+
+def test_signature_with_inout_arguments():
+    found = signature(CASES["adamw/tiny"])
+    assert (len(found.inputs), len(found.outputs)) == (48, 36)
+    assert found.updates == {i: i for i in range(36)}
 
 
 def test_access_widths():
