@@ -196,7 +196,9 @@ class Frame {
                             : held[rank][0]->Get(0).as_signed() == 0;
       });
       for (int64_t rank : ranks) {
-        if (loop.counter) ABSL_RETURN_IF_ERROR(SetSymbol(*loop.counter, rank, trip));
+        if (loop.counter) {
+          ABSL_RETURN_IF_ERROR(SetSymbol(*loop.counter, rank, trip));
+        }
       }
       ABSL_RETURN_IF_ERROR(Bind(op.regions[0].arguments, ranks, held));
       ABSL_RETURN_IF_ERROR(RunBlock(op.regions[0], ranks, held));
