@@ -1,3 +1,10 @@
+# For a target that is part of the compiler.
+function(tdsl_compiler_options target)
+  target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
+  # GCC cannot follow the inline storage of absl::InlinedVector.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+endfunction()
+
 # tdsl_folder_library(<name> <dependency>...)
 # Makes the .cc files in and below the current folder a library. Includes are written from the root.
 function(tdsl_folder_library name)
@@ -5,6 +12,7 @@ function(tdsl_folder_library name)
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${ARGN})
+  tdsl_compiler_options(${name})
 endfunction()
 
 # tdsl_embed_files(<target> <function> BASE <folder> FILES <file>...)

@@ -23,6 +23,7 @@ target_include_directories(tdsl SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${NCC
 target_link_libraries(tdsl PRIVATE
   tdsl_frontend tdsl_transforms tdsl_backend tdsl_ir absl::cleanup absl::status_macros
   Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+tdsl_compiler_options(tdsl)
 add_dependencies(tdsl tdsl_emulator_plugin tdsl_emulator_kit)
 set_target_properties(tdsl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -30,4 +31,4 @@ set_target_properties(tdsl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_
 add_custom_target(tdsl_prebuilt ALL COMMAND tdsl prebuild COMMENT "Prebuilding the GPU runtime")
 
 # Optimizing CLI11 is the longest step of the build, and saves nothing that a user would notice.
-set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

@@ -19,13 +19,12 @@ target=(--gcc-toolchain="$toolchain" --sysroot="$toolchain/x86_64-conda-linux-gn
 tidy=(clang-tidy --quiet "${target[@]/#/--extra-arg=}")
 
 # Half of clang-tidy's time would go to parsing the same library headers for every file, so the
-# compiler's own sources share a precompiled header. The build shows what a file fails to include.
+# compiler's own sources share a precompiled header. 
 compiler=(ir frontend transforms backend driver test/ir test/backend)
 flags=(-std=c++20 -I. -Ibuild/driver/include -isystem "$toolchain/include"
   -isystem build/grammar/generated -isystem .pixi/envs/antlr/include/antlr4-runtime
   -Iruntime/emulator/include -isystem "$cuda")
-git grep -hE '^#include (<[a-z_]+>|"(absl|fmt)/)' -- ir transforms | sort -u >build/lint.h
-clang-22 -x c++-header "${target[@]}" "${flags[@]}" -fpch-instantiate-templates build/lint.h \
+clang-22 -x c++-header "${target[@]}" "${flags[@]}" -fpch-instantiate-templates cmake/precompiled.h \
   -o build/lint.pch
 sources "${compiler[@]/%//*.cc}" |
   xargs -0 -I{} -P "$(nproc)" "${tidy[@]}" {} -- "${flags[@]}" -include-pch build/lint.pch

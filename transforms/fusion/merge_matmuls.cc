@@ -151,6 +151,7 @@ class Merger {
     ir::Space space = first.compute().space;
     space.axes[first.column_axis()].dim = {columns};
     std::vector<Index> subscripts;
+    subscripts.reserve(first.roles.k.size() + 1);
     for (int axis : first.roles.k) subscripts.push_back(space.var(axis));
     subscripts.push_back(space.var(first.column_axis()));
     ir::ComputeBuilder wide(function_, space);

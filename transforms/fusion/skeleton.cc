@@ -17,8 +17,6 @@ constexpr int64_t kMinElementsPerBlock = 1 << 14;
 constexpr int64_t kWorthALaunch = 4;     // The fewest parts that repay a second launch.
 constexpr int64_t kMaxLength = 1 << 30;  // Kernels count along a reduction in 32 bits.
 
-int64_t Ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 }  // namespace
 
 int64_t PartsFor(const ir::Space& space, Skeleton skeleton) {
@@ -26,11 +24,11 @@ int64_t PartsFor(const ir::Space& space, Skeleton skeleton) {
   const int64_t length = MaxPoints(space, space.parallel, space.size());
   if (results == 0) return 1;
   const int64_t per_block = skeleton == Skeleton::kRow ? 1 : std::min(results, kColumnsPerBlock);
-  const int64_t blocks = Ceiling(results, per_block);
-  const int64_t parts =
-      std::min(Ceiling(kTargetBlocks, blocks), length / Ceiling(kMinElementsPerBlock, per_block));
+  const int64_t blocks = ir::DivideUp(results, per_block);
+  const int64_t parts = std::min(ir::DivideUp(kTargetBlocks, blocks),
+                                 length / ir::DivideUp(kMinElementsPerBlock, per_block));
   const bool repays = blocks < kEnoughBlocks && parts >= kWorthALaunch;
-  return std::max(repays ? parts : 1, Ceiling(length, kMaxLength));
+  return std::max(repays ? parts : 1, ir::DivideUp(length, kMaxLength));
 }
 
 int64_t MaxPoints(const ir::Space& space, int begin, int end) {

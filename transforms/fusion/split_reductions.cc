@@ -22,8 +22,6 @@ using Skeleton = ir::Fusion::Skeleton;
 
 constexpr int64_t kChunkAlignment = 16;  // Elements, so that chunks take the widest loads.
 
-int64_t Ceiling(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // The first reduced axis that is long enough, else the longest.
 int AxisToCut(const ir::Space& space, int64_t parts) {
   int longest = space.parallel;
@@ -39,11 +37,11 @@ std::vector<ir::ValueId> ReduceChunks(Rewriter& rewriter, const ir::Op& op, int6
   const ir::Compute& compute = *op.As<ir::Compute>();
   const int cut = AxisToCut(compute.space, parts);
   const int64_t length = compute.space.extent(cut).bound();
-  int64_t chunk = Ceiling(length, parts);
-  if (chunk > kChunkAlignment) chunk = Ceiling(chunk, kChunkAlignment) * kChunkAlignment;
+  int64_t chunk = ir::DivideUp(length, parts);
+  if (chunk > kChunkAlignment) chunk = ir::DivideUp(chunk, kChunkAlignment) * kChunkAlignment;
 
   ir::ComputeBuilder chunks(rewriter.function());
-  const Index begin = chunks.AddParallelAxis({Ceiling(length, chunk)}, "part") * chunk;
+  const Index begin = chunks.AddParallelAxis({ir::DivideUp(length, chunk)}, "part") * chunk;
   std::vector<Index> point;
   for (const auto& [dim, name, split] : compute.space.axes) {
     const Index extent = dim.extent.SubstituteAxes(point);
