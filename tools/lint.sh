@@ -19,7 +19,7 @@ target=(--gcc-toolchain="$toolchain" --sysroot="$toolchain/x86_64-conda-linux-gn
 tidy=(clang-tidy --quiet "${target[@]/#/--extra-arg=}")
 
 # Half of clang-tidy's time would go to parsing the same library headers for every file, so the
-# compiler's own sources share a precompiled header. 
+# compiler's own sources share a precompiled header.
 compiler=(ir frontend transforms backend driver test/ir test/backend)
 flags=(-std=c++20 -I. -Ibuild/driver/include -isystem "$toolchain/include"
   -isystem build/grammar/generated -isystem .pixi/envs/antlr/include/antlr4-runtime

@@ -24,6 +24,7 @@ add_library(collectives SHARED
   runtime/host/exchange_plan.cc
   runtime/host/graph_cache.cc
   runtime/host/matmul.cc
+  runtime/host/read_back.cc
   runtime/host/status.cc
   runtime/host/strided_copy.cu)
 set_target_properties(collectives PROPERTIES

@@ -31,14 +31,38 @@ rearrange(const f16* __restrict__ x, f16* __restrict__ out) {
   tdsl::store<8>(out + i, tdsl::load<8>(x + i1 * 32 + i0 * 16 + i2));
 }
 
-// collectives.tdsl:16  max(x): f32[<=333, 64], i32
+// collectives.tdsl:16  max(x, x_halo): f32[<=333, 64], i32
 // One block a row, which streams through once.
 __global__ void __launch_bounds__(512)
-max_(const float* __restrict__ x, float* __restrict__ y_out, int* __restrict__ out, int i_extent) {
+max_(const float* __restrict__ x, const float* __restrict__ x_halo, float* __restrict__ y_out,
+     int* __restrict__ out, int i_extent, int b_rank, int shard_bound) {
   tdsl::Running<tdsl::Max, float> running_peak;
   for (int start = 0; start < i_extent * 64; start += 8192) {
     const auto cols = tdsl::Columns<512, 4, 4>(i_extent * 64, start);  // 4 x 4 for each thread
-    const auto y = (cols.load(x) + cols.load(x + 64) + cols.load(x + 128)) / 3.0f;
+    const auto x_value =
+        cols.generate([&](int col) { return col / 64 >= b_rank ? x[col - b_rank * 64] : 0.0f; });
+    const auto x_halo_value =
+        cols.generate([&](int col) { return col / 64 < b_rank ? x_halo[col] : 0.0f; });
+    const auto chosen = tdsl::where(cols.generate([&](int col) { return col / 64 >= b_rank; }),
+                                    x_value, x_halo_value);
+    const auto x_value_2 = cols.generate(
+        [&](int col) { return col / 64 >= b_rank - 1 ? x[col - b_rank * 64 + 64] : 0.0f; });
+    const auto x_halo_value_2 =
+        cols.generate([&](int col) { return col / 64 < b_rank - 1 ? x_halo[col + 64] : 0.0f; });
+    const auto chosen_2 = tdsl::where(
+        cols.generate([&](int col) { return col / 64 >= b_rank - 1; }), x_value_2, x_halo_value_2);
+    const auto position =
+        cols.generate([&](int col) { return col / 64 < b_rank + shard_bound - 2; });
+    const auto x_value_3 = cols.generate(
+        [&](int col) {
+          return col / 64 < b_rank + shard_bound - 2 ? x[col - b_rank * 64 + 128] : 0.0f;
+        });
+    const auto x_halo_value_3 =
+        cols.generate(
+            [&](int col) {
+              return col / 64 >= b_rank + shard_bound - 2 ? x_halo[col + 128] : 0.0f;
+            });
+    const auto y = (chosen + chosen_2 + tdsl::where(position, x_value_3, x_halo_value_3)) / 3.0f;
     cols.store(y_out, y);
     cols.add_to(running_peak, y);
   }
@@ -95,7 +119,7 @@ void sequence_parallel_schedule(tdsl::Call& call, const float* x, const float* u
                tdsl::RowMajor(down, 256), tdsl::RowMajor(y_2, 256));
 
   // collectives.tdsl:7  Reduce-scatter over a, sending 32 KiB: `y` is a partial sum over a, and the
-  // result `y` needs its total.
+  // caller needs its total.
   tdsl::ReduceScatter(call, {kA}, y_2, y, 8192, ncclSum);
 }
 
@@ -126,26 +150,26 @@ void smooth_schedule(tdsl::Call& call, const float* x, float* y, float* peak) {
   });
 
   // Temporaries share 84 KiB of the arena.
-  auto* x_2 = call.temporary<float>(0);        // f32[<=335, 64]
+  auto* x_halo = call.temporary<float>(0);     // f32[<=335, 64]
   auto* max_out = call.temporary<int>(85760);  // i32
 
   // collectives.tdsl:15  Exchange over b, receiving at most 512 B: `x` is split over b along
   // dimension 0, but line 15 needs parts that other devices hold.
-  tdsl::Exchange(call, {kB}, x, x_2, /*staging=*/nullptr,
-                 /*have=*/[](const tdsl::Coordinates& rank) {
-                   return tdsl::Box{{rank[kB] * 334, std::min(1000 - rank[kB] * 334, 334)},
-                                    {0, 64}};
-                 },
-                 /*need=*/[](const tdsl::Coordinates& rank) {
-                   return tdsl::Box{{rank[kB] * 333, std::min(998 - rank[kB] * 333, 333) + 2},
-                                    {0, 64}};
-                 });
+  tdsl::ExchangeHalo(call, {kB}, x, x_halo, /*staging=*/nullptr,
+                     /*have=*/[](const tdsl::Coordinates& rank) {
+                       return tdsl::Box{{rank[kB] * 334, std::min(1000 - rank[kB] * 334, 334)},
+                                        {0, 64}};
+                     },
+                     /*need=*/[](const tdsl::Coordinates& rank) {
+                       return tdsl::Box{{rank[kB] * 333, std::min(998 - rank[kB] * 333, 333) + 2},
+                                        {0, 64}};
+                     });
 
   // collectives.tdsl:16  y: f32[<=333, 64], max_out: i32
-  tdsl::Launch(call, kernels::max_, 1, 512, x_2, y, max_out, local_size_2);
+  tdsl::Launch(call, kernels::max_, 1, 512, x, x_halo, y, max_out, local_size_2, b, local_size);
 
   // collectives.tdsl:16  All-reduce over b, sending 5 B: `peak` is a partial max over b, and the
-  // result `peak` needs its total.
+  // caller needs its total.
   tdsl::AllReduce(call, {kB}, max_out, max_out, 1, ncclMax);
 
   // collectives.tdsl:16  peak: f32
@@ -170,6 +194,10 @@ int tdsl_collectives_create_rank(tdsl_collectives_context** context, int rank,
 
 int tdsl_collectives_destroy_rank(tdsl_collectives_context* context) {
   return tdsl::Destroy(&context, 1);
+}
+
+int tdsl_collectives_synchronize(tdsl_collectives_context* context, cudaStream_t stream) {
+  return tdsl::Wait(context, stream);
 }
 
 const char* tdsl_collectives_last_error(void) {

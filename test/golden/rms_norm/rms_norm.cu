@@ -62,6 +62,10 @@ int tdsl_rms_norm_destroy_rank(tdsl_rms_norm_context* context) {
   return tdsl::Destroy(&context, 1);
 }
 
+int tdsl_rms_norm_synchronize(tdsl_rms_norm_context* context, cudaStream_t stream) {
+  return tdsl::Wait(context, stream);
+}
+
 const char* tdsl_rms_norm_last_error(void) {
   return tdsl::LastError();
 }

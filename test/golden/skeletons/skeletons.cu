@@ -85,22 +85,17 @@ long_rows(const bf16* __restrict__ x, bf16* __restrict__ out) {
   constexpr int N = 262144;
   const int row = blockIdx.x;
 
-  tdsl::Running<tdsl::Max, float> running_peak;
+  tdsl::Running<tdsl::ExpSum, tdsl::Scaled<float>> running_exp_sum;
   for (int start = 0; start < N; start += 8192) {
     const auto cols = tdsl::Columns<512, 8, 2>(N, start);  // 2 x 8 for each thread
-    cols.add_to(running_peak, tdsl::cast<float>(cols.load(x + row * N)));
+    cols.add_to(running_exp_sum, tdsl::scaled(tdsl::cast<float>(cols.load(x + row * N)), 1.0f));
   }
-  const float peak = tdsl::row_total<512>(running_peak);
+  const auto exp_sum = tdsl::row_total<512>(running_exp_sum);
 
-  tdsl::Running<tdsl::Sum, float> running_total;
+  const float peak = exp_sum.peak;
   const float chosen = peak == -INFINITY ? 0.0f : peak;
-  for (int start = 0; start < N; start += 8192) {
-    const auto cols = tdsl::Columns<512, 8, 2>(N, start);  // 2 x 8 for each thread
-    const auto weight = tdsl::exp(tdsl::cast<float>(cols.load(x + row * N)) - chosen);
-    cols.add_to(running_total, weight);
-  }
-  const float total = tdsl::row_total<512>(running_total);
-
+  const float scaled_total = exp_sum.total;
+  const float total = scaled_total == 0.0f ? scaled_total : scaled_total * tdsl::exp(peak - chosen);
   const float scale = total == 0.0f ? 0.0f : 1.0f / total;
   for (int start = 0; start < N; start += 8192) {
     const auto cols = tdsl::Columns<512, 8, 2>(N, start);  // 2 x 8 for each thread
@@ -197,6 +192,10 @@ int tdsl_skeletons_create_rank(tdsl_skeletons_context** context, int rank, struc
 
 int tdsl_skeletons_destroy_rank(tdsl_skeletons_context* context) {
   return tdsl::Destroy(&context, 1);
+}
+
+int tdsl_skeletons_synchronize(tdsl_skeletons_context* context, cudaStream_t stream) {
+  return tdsl::Wait(context, stream);
 }
 
 const char* tdsl_skeletons_last_error(void) {

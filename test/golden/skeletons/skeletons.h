@@ -6,10 +6,11 @@
 // passes its shard of each tensor: dense, row-major, in its GPU's memory, and aligned to 16 bytes.
 // Of a dimension written size@axes, position r of the n along those axes holds the elements
 // [r * c, min(size, (r + 1) * c)), where c = ceil(size / n). An empty shard may be null. An output
-// may not overlap another argument.
+// or an inout argument may not overlap another argument.
 //
-// A call only enqueues work on its stream. Calls on one context share its temporaries, so their
-// work may not overlap: use one stream, or order the streams.
+// A call enqueues work on its stream, and waits for it only where the host needs a value, as for a
+// while loop. Calls on one context share its temporaries, so their work may not overlap: use one
+// stream, or order the streams.
 
 #pragma once
 
@@ -37,7 +38,8 @@ enum {
   TDSL_SKELETONS_CUDA_ERROR,
   TDSL_SKELETONS_NCCL_ERROR,
   TDSL_SKELETONS_CUBLAS_ERROR,
-  TDSL_SKELETONS_SYSTEM_ERROR
+  TDSL_SKELETONS_SYSTEM_ERROR,
+  TDSL_SKELETONS_CHECK_FAILED
 };
 
 #pragma GCC visibility push(default)
@@ -56,6 +58,10 @@ int tdsl_skeletons_create_rank(tdsl_skeletons_context** context, int rank, struc
 
 // Waits for its work, and destroys it. All ranks call it together.
 int tdsl_skeletons_destroy_rank(tdsl_skeletons_context* context);
+
+// Waits for `stream`. Gives the first run-time check that has failed on this rank since it was last
+// asked. If any rank has one, the results of all are unspecified.
+int tdsl_skeletons_synchronize(tdsl_skeletons_context* context, cudaStream_t stream);
 
 // Describes this thread's latest failure. The text lasts until its next one.
 const char* tdsl_skeletons_last_error(void);

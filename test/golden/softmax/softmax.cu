@@ -57,6 +57,10 @@ int tdsl_softmax_destroy_rank(tdsl_softmax_context* context) {
   return tdsl::Destroy(&context, 1);
 }
 
+int tdsl_softmax_synchronize(tdsl_softmax_context* context, cudaStream_t stream) {
+  return tdsl::Wait(context, stream);
+}
+
 const char* tdsl_softmax_last_error(void) {
   return tdsl::LastError();
 }

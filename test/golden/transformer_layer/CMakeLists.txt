@@ -22,6 +22,7 @@ add_library(transformer_layer SHARED
   runtime/host/context.cc
   runtime/host/graph_cache.cc
   runtime/host/matmul.cc
+  runtime/host/read_back.cc
   runtime/host/status.cc)
 set_target_properties(transformer_layer PROPERTIES
   CUDA_RUNTIME_LIBRARY Shared

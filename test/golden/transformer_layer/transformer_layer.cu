@@ -56,10 +56,10 @@ softmax(const float* __restrict__ dots, bf16* __restrict__ out) {
   const int s = row % 2048;
 
   const auto cols = tdsl::Columns<128, 8, 2>(S);  // 2 x 8 for each thread
-  const auto scores = cols.load(dots + row * S) * 0.088388346f;
-  const auto masked = tdsl::where(cols.index() <= s, scores, -INFINITY);
-  const float peak = cols.reduce<tdsl::Max>(masked);
-  const auto weight = tdsl::exp(masked - (peak == -INFINITY ? 0.0f : peak));
+  const auto chosen =
+      tdsl::where(cols.index() <= s, cols.load(dots + row * S) * 0.088388346f, -INFINITY);
+  const float peak = cols.reduce<tdsl::Max>(chosen);
+  const auto weight = tdsl::exp(chosen - (peak == -INFINITY ? 0.0f : peak));
   const float total = cols.reduce<tdsl::Sum>(weight);
   const float scale = total == 0.0f ? 0.0f : 1.0f / total;
   cols.store(out + row * S, tdsl::cast<bf16>(weight * scale));
@@ -125,7 +125,7 @@ constexpr int kModel = 1;
 
 const tdsl::Program kProgram = {
     .mesh = {{/*data=*/2, /*model=*/4}},
-    .arena_bytes = 922746880,
+    .arena_bytes = 822083584,
     .groups = {{kModel}},
     .connect = tdsl::Connect,
     .start_blas = tdsl::StartBlas,
@@ -149,25 +149,25 @@ void layer_schedule(tdsl::Call& call, const bf16* x, const bf16* attention_gain,
       tdsl::Output("y", y, 33554432),
   });
 
-  // Temporaries share 880 MiB of the arena.
+  // Temporaries share 784 MiB of the arena.
   auto* normed = call.temporary<bf16>(0);                 // bf16[4, S, D]
   auto* q = call.temporary<bf16>(67108864);               // bf16[4, S, 8, HD]
   auto* k = call.temporary<bf16>(83886080);               // bf16[4, S, 8, HD]
-  auto* v = call.temporary<bf16>(100663296);              // bf16[4, S, 8, HD]
-  auto* q_packed = call.temporary<bf16>(0);               // bf16[4, 8, S, HD]
-  auto* k_packed = call.temporary<bf16>(16777216);        // bf16[4, 8, S, HD]
-  auto* dots = call.temporary<float>(117440512);          // f32[4, 8, S, S]
-  auto* probabilities = call.temporary<bf16>(654311424);  // bf16[4, 8, S, S]
+  auto* v = call.temporary<bf16>(805306368);              // bf16[4, S, 8, HD]
+  auto* q_packed = call.temporary<bf16>(536870912);       // bf16[4, 8, S, HD]
+  auto* k_packed = call.temporary<bf16>(553648128);       // bf16[4, 8, S, HD]
+  auto* dots = call.temporary<float>(0);                  // f32[4, 8, S, S]
+  auto* probabilities = call.temporary<bf16>(536870912);  // bf16[4, 8, S, S]
   auto* v_packed = call.temporary<bf16>(0);               // bf16[4, 8, S, HD]
   auto* context_packed = call.temporary<bf16>(16777216);  // bf16[4, 8, S, HD]
   auto* context = call.temporary<bf16>(0);                // bf16[4, S, 8, HD]
-  auto* attended = call.temporary<bf16>(16777216);        // bf16[4, S, D]
-  auto* h = call.temporary<bf16>(83886080);               // bf16[4, S, D]
-  auto* h_normed = call.temporary<bf16>(150994944);       // bf16[4, S, D]
-  auto* gate = call.temporary<bf16>(0);                   // bf16[4, S, 3584]
-  auto* up = call.temporary<bf16>(218103808);             // bf16[4, S, 3584]
-  auto* hidden = call.temporary<bf16>(150994944);         // bf16[4, S, 3584]
-  auto* down = call.temporary<bf16>(0);                   // bf16[4, S, D]
+  auto* attended = call.temporary<bf16>(67108864);        // bf16[4, S, D]
+  auto* h = call.temporary<bf16>(0);                      // bf16[4, S, D]
+  auto* h_normed = call.temporary<bf16>(134217728);       // bf16[4, S, D]
+  auto* gate = call.temporary<bf16>(67108864);            // bf16[4, S, 3584]
+  auto* up = call.temporary<bf16>(201326592);             // bf16[4, S, 3584]
+  auto* hidden = call.temporary<bf16>(134217728);         // bf16[4, S, 3584]
+  auto* down = call.temporary<bf16>(67108864);            // bf16[4, S, D]
 
   // transformer_layer.tdsl:23  normed: bf16[4, S, D], in rms_norm
   tdsl::Launch(call, kernels::rms_norm, 8192, 256, x, attention_gain, normed);
@@ -262,6 +262,11 @@ int tdsl_transformer_layer_create_rank(tdsl_transformer_layer_context** context,
 
 int tdsl_transformer_layer_destroy_rank(tdsl_transformer_layer_context* context) {
   return tdsl::Destroy(&context, 1);
+}
+
+int tdsl_transformer_layer_synchronize(tdsl_transformer_layer_context* context,
+                                       cudaStream_t stream) {
+  return tdsl::Wait(context, stream);
 }
 
 const char* tdsl_transformer_layer_last_error(void) {
