@@ -33,8 +33,8 @@ sources '*.cc' '*.cu' "${compiler[@]/#/:!:}" ':!:examples' |
   xargs -0 -n 1 -P "$(nproc)" "${tidy[@]}" -p build
 
 # The device helpers are templates, so they are checked through generated code, on the emulator's
-# headers. Its mesh is a static vector.
-printf '%s\0' test/golden/*/*.cu examples/*.cu |
+# headers. Its mesh is a static vector. A user's own file is checked alone.
+grep -LZ '#include "extern/' test/golden/*/*.cu examples/*.cu |
   xargs -0 -I{} -P "$(nproc)" "${tidy[@]}" --checks=-bugprone-throwing-static-initialization {} -- \
     -x c++ -std=c++20 -I. -Iruntime/emulator/include \
     -isystem "$cuda" -isystem "$cuda/cccl" -isystem "$toolchain/include"

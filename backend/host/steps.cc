@@ -80,7 +80,7 @@ Step StepBuilder::Build(const ir::Op& op, int at) {
                               : op.As<ir::Fft>()  ? "transformed"
                                                   : "result");
   }
-  const Expr scratch = variables_.Staging(at);
+  const Expr scratch = variables_.Staging(at, "scratch");
   return {DescribeResults(op), LibraryStep(function_, op, variables_, source_, scratch)};
 }
 
@@ -199,7 +199,7 @@ Step StepBuilder::Exchange(const ir::Op& op, const ir::Exchange& exchange, int a
   return {Sentence(what, exchange.reason),
           Issue(exchange.halo ? "tdsl::ExchangeHalo" : "tdsl::Exchange",
                 {source_.UseGroup(exchange.group), variables_.Pointer(in),
-                 variables_.Pointer(op.results[0]), variables_.Staging(at),
+                 variables_.Pointer(op.results[0]), variables_.Staging(at, "staging"),
                  cuda::Argument("have", BoxOfRank(exchange.have)),
                  cuda::Argument("need", BoxOfRank(exchange.need))})};
 }

@@ -149,11 +149,10 @@ Expr Variables::Pointer(ir::ValueId value, const ir::Index& offset) {
   return total == 0 ? start : start + Integer(total);
 }
 
-Expr Variables::Staging(int op) {
+Expr Variables::Staging(int op, std::string_view name) {
   const std::optional<int> buffer = plan_.staging[op];
-  if (!buffer) return cuda::Argument("staging", cuda::Name("nullptr"));
-  DeclareTemporary(*buffer, cuda::Name("char"), "staging",
-                   DescribeBytes(plan_.buffers[*buffer].bytes));
+  if (!buffer) return cuda::Argument(name, cuda::Name("nullptr"));
+  DeclareTemporary(*buffer, cuda::Name("char"), name, DescribeBytes(plan_.buffers[*buffer].bytes));
   return cuda::Name(buffers_[*buffer]);
 }
 

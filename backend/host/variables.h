@@ -37,7 +37,8 @@ class Variables {
   const std::string& NameOf(ir::ValueId value) const;
   const std::string& NameOfBuffer(int buffer) const { return buffers_[buffer]; }
   cuda::Expr Pointer(ir::ValueId value, const ir::Index& offset = 0);
-  cuda::Expr Staging(int op);
+  // The memory that the op needs while it runs, for the parameter called `name`.
+  cuda::Expr Staging(int op, std::string_view name);
 
   const cuda::Block& integers() const { return integers_; }
   const cuda::Block& temporaries() const { return temporaries_; }

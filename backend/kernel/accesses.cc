@@ -70,7 +70,10 @@ Expr Writer::SpellLoad(const Plan::Access& access, ir::DType dtype) {
     const std::optional<Expr> guards = Guards(access, place);
     return guards ? cuda::Ternary(*guards, loaded, SpellConstant(access.otherwise, dtype)) : loaded;
   };
-  if (IsScattered(access)) return Generate(element, by_number);
+  if (IsScattered(access)) {
+    const std::optional<Expr> words = by_number ? std::nullopt : LoadGuardedWords(access);
+    return words ? *words : Generate(element, by_number);
+  }
   if (!IsVaried(access.address)) return element(here);
   Expr loaded = LoadLanes(access);
   const std::optional<Expr> guards = Guards(access, here);

@@ -255,6 +255,17 @@ class Rows : public Writer {
                            : Method("generate", {ForColumn(scope().Element(here))});
   }
 
+  std::optional<Expr> LoadGuardedWords(const Plan::Access& access) override {
+    const auto splits = [&](const Index& guard) { return lanes_.AreSplitBy(guard); };
+    if (!HasRuns(access) || std::ranges::any_of(access.guards, splits)) return std::nullopt;
+    const std::optional<Expr> guards =
+        Guards(access, [&](const Index& index) { return Here(index); });
+    return Method("load_runs_if",
+                  {ForColumn(guards.value_or(cuda::Literal("true"))),
+                   ForColumn(scope().Pointer({access.tensor, Here(access.address)})),
+                   SpellConstant(access.otherwise, plan().tensors[access.tensor].dtype)});
+  }
+
   Expr StoreLanes(const Plan::Access& access, Expr value) override {
     if (const std::optional<Expr> row = RowPointer(access)) return Method("store", {*row, value});
     return Method(HasRuns(access) ? "store_runs" : "scatter",

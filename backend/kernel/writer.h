@@ -45,6 +45,10 @@ class Writer {
   virtual cuda::Expr LoadLanes(const Plan::Access& access) = 0;
 
   virtual cuda::Expr StoreLanes(const Plan::Access& access, cuda::Expr value) = 0;
+  // A load whose guards differ among a thread's lanes, in whole words if the skeleton has a way.
+  virtual std::optional<cuda::Expr> LoadGuardedWords(const Plan::Access& /*access*/) {
+    return std::nullopt;
+  }
   // Evaluates an expression in each lane that exists. With `by_number` it may use Scope::Lane.
   virtual cuda::Expr Generate(LaneSpeller spell, bool by_number) = 0;
   // `index` in terms of the variables that are in scope.
@@ -62,6 +66,8 @@ class Writer {
   void OpenLoop(const Pass& pass);
   cuda::Block CloseLoop() { return *std::exchange(loop_, std::nullopt); }
 
+  // The conjunction of the guards, unless they always hold.
+  std::optional<cuda::Expr> Guards(const Plan::Access& access, Placer place);
   // The stores and the checks.
   void WriteEffects(const Pass& pass);
   // For the lambda that Generate makes.
@@ -99,7 +105,7 @@ class Writer {
   // Declares the steps that it uses, and tells whether any has lanes.
   bool BindData(const ir::Index& index);
   bool BindData(const Plan::Access& access);
-  std::optional<cuda::Expr> Guards(const Plan::Access& access, Placer place);
+
   cuda::Expr SpellIndex(const ir::Index& index, ir::DType dtype);
   cuda::Expr SpellLoad(const Plan::Access& access, ir::DType dtype);
 

@@ -131,8 +131,10 @@ PROBE(block_sort, SortedOrigin<cub::BlockMergeSort<int, kThreads, 2, uint16_t>, 
 PROBE(warp_sort, SortedOrigin<cub::WarpMergeSort<int, 2, 8, uint16_t>, kThreads / 8>(a, b))
 
 // The sums wrap around, and the extremes see both signs.
+// NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
 #define ATOMIC(function, T, bits) \
   AfterAll<T>(cells, [&](T* cell) { function(cell, Scaled<T>(a, bits)); })
+// NOLINTEND(bugprone-macro-parentheses)
 PROBE(atomic_add_u32, ATOMIC(atomicAdd, unsigned, 32))
 PROBE(atomic_add_u64, ATOMIC(atomicAdd, unsigned long long, 63) >> 11)
 PROBE(atomic_max_i32, ATOMIC(atomicMax, int, 31))

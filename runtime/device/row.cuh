@@ -86,6 +86,20 @@ class Columns {
     return result;
   }
 
+  // The same where holds(column) at the start of a run. The other runs are `otherwise`.
+  template <typename Holds, typename F, typename T>
+  __device__ __forceinline__ Lanes<T> load_runs_if(Holds holds, F address_of, T otherwise) const {
+    static_assert(!Skewed);
+    Lanes<T> result{};
+    for_each_run([&](int column, int first_lane) {
+      const auto run =
+          when(holds(column), [&] { return tdsl::load<Width>(address_of(column)); }, otherwise);
+#pragma unroll
+      for (int i = 0; i < Width; ++i) result.lanes[first_lane + i] = run.lanes[i];
+    });
+    return result;
+  }
+
   // f(column), or f(column, lane), in each lane.
   template <typename F>
   __device__ __forceinline__ auto generate(F f) const {

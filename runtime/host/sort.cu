@@ -92,7 +92,7 @@ struct SortStorage {
 };
 
 template <typename Word, int LineThreads>
-__global__ void __launch_bounds__(kSortThreads<LineThreads>)
+__global__ void __launch_bounds__(kSortThreads<LineThreads>, /*min_blocks=*/1)
     sort_in_block(const SortJob job, const Candidates candidates) {
   const int thread = threadIdx.x % LineThreads;
   const int64_t line =

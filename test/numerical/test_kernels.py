@@ -88,6 +88,18 @@ def test_one_pass_softmax_keeps_infinities_and_nan(tmp_path, length, axis):
     assert "ExpSum" in tdsl("compile", tmp_path / "case.tdsl", "--emit", "cuda").stdout
 
 
+def test_rows_made_of_pieces_take_whole_words(tmp_path):
+    x, y = (rng.integers(-9, 9, (5, n)).astype(np.int16) for n in (64, 200))
+    text = """export fn main(x: i16[5, 64], y: i16[5, 200]) -> i16[5, 272] {
+      let row = concat([x, pad(y, [[0, 0], [8, 0]], constant_values = 3)], axis = 1);
+      return row - sum(row, axis = 1, keepdims = true);
+    }"""
+    row = np.concatenate([x, np.pad(y, [(0, 0), (8, 0)], constant_values=3)], 1)
+    got = run(tmp_path, text, {"x": x, "y": y}).results["result"]
+    np.testing.assert_array_equal(got, row - row.sum(1, keepdims=True))
+    assert "load_runs_if" in tdsl("compile", tmp_path / "case.tdsl", "--emit", "cuda").stdout
+
+
 def test_reductions_over_axes_that_are_apart(tmp_path):
     x = rng.integers(-9, 9, (6, 5, 8)).astype(np.int32)
     text = """export fn main(x: i32[6, 5, 8]) -> (y: i32[6, 5, 8], t: i32[8, 5, 6]) {

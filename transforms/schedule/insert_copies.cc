@@ -73,6 +73,8 @@ bool ResolveConflicts(ir::Function& function) {
           Retarget(function, op, copy);
         } else {
           op.operands[position] = copy;
+          if (op.As<ir::Loop>())
+            function[copy].name = function[op.regions[0].arguments[position]].name;
         }
       }
       block.ops.push_back(std::move(op));

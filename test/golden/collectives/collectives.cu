@@ -39,29 +39,28 @@ max_(const float* __restrict__ x, const float* __restrict__ x_halo, float* __res
   tdsl::Running<tdsl::Max, float> running_peak;
   for (int start = 0; start < i_extent * 64; start += 8192) {
     const auto cols = tdsl::Columns<512, 4, 4>(i_extent * 64, start);  // 4 x 4 for each thread
-    const auto x_value =
-        cols.generate([&](int col) { return col / 64 >= b_rank ? x[col - b_rank * 64] : 0.0f; });
-    const auto x_halo_value =
-        cols.generate([&](int col) { return col / 64 < b_rank ? x_halo[col] : 0.0f; });
+    const auto x_value = cols.load_runs_if([&](int col) { return col / 64 >= b_rank; },
+                                           [&](int col) { return x + (col - b_rank * 64); }, 0.0f);
+    const auto x_halo_value = cols.load_runs_if([&](int col) { return col / 64 < b_rank; },
+                                                [&](int col) { return x_halo + col; }, 0.0f);
     const auto chosen = tdsl::where(cols.generate([&](int col) { return col / 64 >= b_rank; }),
                                     x_value, x_halo_value);
-    const auto x_value_2 = cols.generate(
-        [&](int col) { return col / 64 >= b_rank - 1 ? x[col - b_rank * 64 + 64] : 0.0f; });
+    const auto x_value_2 = cols.load_runs_if([&](int col) { return col / 64 >= b_rank - 1; },
+                                             [&](int col) { return x + (col - b_rank * 64) + 64; },
+                                             0.0f);
     const auto x_halo_value_2 =
-        cols.generate([&](int col) { return col / 64 < b_rank - 1 ? x_halo[col + 64] : 0.0f; });
+        cols.load_runs_if([&](int col) { return col / 64 < b_rank - 1; },
+                          [&](int col) { return x_halo + col + 64; }, 0.0f);
     const auto chosen_2 = tdsl::where(
         cols.generate([&](int col) { return col / 64 >= b_rank - 1; }), x_value_2, x_halo_value_2);
     const auto position =
         cols.generate([&](int col) { return col / 64 < b_rank + shard_bound - 2; });
-    const auto x_value_3 = cols.generate(
-        [&](int col) {
-          return col / 64 < b_rank + shard_bound - 2 ? x[col - b_rank * 64 + 128] : 0.0f;
-        });
+    const auto x_value_3 = cols.load_runs_if(
+        [&](int col) { return col / 64 < b_rank + shard_bound - 2; },
+        [&](int col) { return x + (col - b_rank * 64) + 128; }, 0.0f);
     const auto x_halo_value_3 =
-        cols.generate(
-            [&](int col) {
-              return col / 64 >= b_rank + shard_bound - 2 ? x_halo[col + 128] : 0.0f;
-            });
+        cols.load_runs_if([&](int col) { return col / 64 >= b_rank + shard_bound - 2; },
+                          [&](int col) { return x_halo + col + 128; }, 0.0f);
     const auto y = (chosen + chosen_2 + tdsl::where(position, x_value_3, x_halo_value_3)) / 3.0f;
     cols.store(y_out, y);
     cols.add_to(running_peak, y);

@@ -208,8 +208,8 @@ void conjugate_gradients_schedule(tdsl::Call& call, const float* b, float* x) {
   auto* goal = call.temporary<float>(67142144);        // f32
   auto* greater_out = call.temporary<bool>(67142400);  // bool
   auto* steps = call.temporary<int>(67142656);         // i32
-  auto* b_2 = call.temporary<float>(16809984);         // f32[1024, W]
-  auto* b_3 = call.temporary<float>(33587200);         // f32[1024, W]
+  auto* residual = call.temporary<float>(16809984);    // f32[1024, W]
+  auto* direction = call.temporary<float>(33587200);   // f32[1024, W]
   auto* direction_halo = call.temporary<float>(0);     // f32[<=1026, W]
   auto* image = call.temporary<float>(50364416);       // f32[1024, W]
   auto* partial_sum_2 = call.temporary<float>(0);      // f32[256]
@@ -237,11 +237,11 @@ void conjugate_gradients_schedule(tdsl::Call& call, const float* b, float* x) {
   // conjugate_gradients.tdsl:20  steps: i32
   tdsl::Launch(call, kernels::fill, 1, 1, steps);
 
-  // conjugate_gradients.tdsl:20  b_2: f32[1024, W]
-  tdsl::Launch(call, kernels::rearrange, 4096, 256, b, b_2);
+  // conjugate_gradients.tdsl:20  residual: f32[1024, W]
+  tdsl::Launch(call, kernels::rearrange, 4096, 256, b, residual);
 
-  // conjugate_gradients.tdsl:20  b_3: f32[1024, W]
-  tdsl::Launch(call, kernels::rearrange, 4096, 256, b, b_3);
+  // conjugate_gradients.tdsl:20  direction: f32[1024, W]
+  tdsl::Launch(call, kernels::rearrange, 4096, 256, b, direction);
 
   // conjugate_gradients.tdsl:20  the host waits for the condition before each trip.
   while (tdsl::Continues(call, greater_out)) {
@@ -249,7 +249,7 @@ void conjugate_gradients_schedule(tdsl::Call& call, const float* b, float* x) {
 
     // conjugate_gradients.tdsl:12  Exchange over rows, receiving at most 32 KiB: `direction` is
     // split over rows along H, but line 12 needs parts that other devices hold.
-    tdsl::ExchangeHalo(call, {kRows}, b_3, direction_halo, /*staging=*/nullptr,
+    tdsl::ExchangeHalo(call, {kRows}, direction, direction_halo, /*staging=*/nullptr,
                        /*have=*/[](const tdsl::Coordinates& rank) {
                          return tdsl::Box{{rank[kRows] * 1024, 1024}, {0, 4096}};
                        },
@@ -268,11 +268,11 @@ void conjugate_gradients_schedule(tdsl::Call& call, const float* b, float* x) {
                        });
 
     // conjugate_gradients.tdsl:13  image: f32[1024, W], in apply
-    tdsl::Launch(call, kernels::compute_image, 4096, 256, b_3, direction_halo, image, rows,
+    tdsl::Launch(call, kernels::compute_image, 4096, 256, direction, direction_halo, image, rows,
                  std::max(rows * 1024 - 1, 0));
 
     // conjugate_gradients.tdsl:22  partial_sum_2: f32[256]
-    tdsl::Launch(call, kernels::compute_partial_sum_2, 256, 512, b_3, image, partial_sum_2);
+    tdsl::Launch(call, kernels::compute_partial_sum_2, 256, 512, direction, image, partial_sum_2);
 
     // conjugate_gradients.tdsl:22  sum_out: f32
     tdsl::Launch(call, kernels::compute_error, 1, 16, partial_sum_2, sum_out);
@@ -284,11 +284,11 @@ void conjugate_gradients_schedule(tdsl::Call& call, const float* b, float* x) {
     // conjugate_gradients.tdsl:22  stride: f32
     tdsl::Launch(call, kernels::compute_stride, 1, 1, error, sum_out, stride);
 
-    // conjugate_gradients.tdsl:24  b_2: f32[1024, W]
-    tdsl::Launch(call, kernels::compute_residual, 4096, 256, stride, image, b_2);
+    // conjugate_gradients.tdsl:24  residual: f32[1024, W]
+    tdsl::Launch(call, kernels::compute_residual, 4096, 256, stride, image, residual);
 
     // conjugate_gradients.tdsl:25  partial_sum_3: f32[256]
-    tdsl::Launch(call, kernels::compute_partial_sum, 256, 512, b_2, partial_sum_3);
+    tdsl::Launch(call, kernels::compute_partial_sum, 256, 512, residual, partial_sum_3);
 
     // conjugate_gradients.tdsl:25  next_error: f32
     tdsl::Launch(call, kernels::compute_error, 1, 16, partial_sum_3, next_error);
@@ -297,9 +297,9 @@ void conjugate_gradients_schedule(tdsl::Call& call, const float* b, float* x) {
     // over rows, and line 26 needs its total.
     tdsl::AllReduce(call, {kRows}, next_error, next_error, 1, ncclSum);
 
-    // conjugate_gradients.tdsl:26  x: f32[1024, W], b_3: f32[1024, W]
-    tdsl::Launch(call, kernels::compute_direction, 4096, 256, stride, b_3, x, next_error, error,
-                 b_2);
+    // conjugate_gradients.tdsl:26  x: f32[1024, W], direction: f32[1024, W]
+    tdsl::Launch(call, kernels::compute_direction, 4096, 256, stride, direction, x, next_error,
+                 error, residual);
 
     // conjugate_gradients.tdsl:20  steps: i32, greater_out: bool
     tdsl::Launch(call, kernels::logical_and, 1, 1, steps, next_error, goal, greater_out);

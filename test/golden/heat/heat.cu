@@ -123,13 +123,13 @@ void heat_schedule(tdsl::Call& call, const float* start, float* end) {
   });
 
   // Temporaries share 192 MiB of the arena.
-  auto* start_2 = call.temporary<float>(0);         // f32[4096, 4096]
+  auto* u = call.temporary<float>(0);               // f32[4096, 4096]
   auto* u_halo = call.temporary<float>(134217728);  // f32[<=4098, <=4098]
   auto* staging = call.temporary<char>(201392384);  // 64 KiB
-  auto* u = call.temporary<float>(67108864);        // f32[4096, 4096]
+  auto* u_2 = call.temporary<float>(67108864);      // f32[4096, 4096]
 
-  // heat.tdsl:12  start_2: f32[4096, 4096]
-  tdsl::Launch(call, kernels::rearrange, 16384, 256, start, start_2);
+  // heat.tdsl:12  u: f32[4096, 4096]
+  tdsl::Launch(call, kernels::rearrange, 16384, 256, start, u);
 
   // heat.tdsl:12  a loop.
   for (int step = 0; step < 100; ++step) {
@@ -137,7 +137,7 @@ void heat_schedule(tdsl::Call& call, const float* start, float* end) {
 
     // heat.tdsl:14  Exchange over (rows, columns), receiving at most 32 KiB: `u` is split over rows
     // along H, but line 14 needs parts that other devices hold.
-    tdsl::ExchangeHalo(call, {kRows, kColumns}, start_2, u_halo, staging,
+    tdsl::ExchangeHalo(call, {kRows, kColumns}, u, u_halo, staging,
                        /*have=*/[](const tdsl::Coordinates& rank) {
                          return tdsl::Box{{rank[kRows] * 4096, 4096},
                                           {rank[kColumns] * 4096, 4096}};
@@ -160,15 +160,15 @@ void heat_schedule(tdsl::Call& call, const float* start, float* end) {
                              }};
                        });
 
-    // heat.tdsl:15  u: f32[4096, 4096]
-    tdsl::Launch(call, kernels::compute_u, 16384, 256, start_2, u_halo, u, rows, columns,
-                 local_size, std::max(rows * 4096 - 1, 0), std::max(columns * 4096 - 1, 0));
-    std::swap(start_2, u);
+    // heat.tdsl:15  u_2: f32[4096, 4096]
+    tdsl::Launch(call, kernels::compute_u, 16384, 256, u, u_halo, u_2, rows, columns, local_size,
+                 std::max(rows * 4096 - 1, 0), std::max(columns * 4096 - 1, 0));
+    std::swap(u, u_2);
   }
   call.GoToStep(4);
 
   // heat.tdsl:12  end: f32[4096, 4096]
-  tdsl::Launch(call, kernels::rearrange, 16384, 256, start_2, end);
+  tdsl::Launch(call, kernels::rearrange, 16384, 256, u, end);
 }
 
 }  // namespace

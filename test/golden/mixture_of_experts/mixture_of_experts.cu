@@ -202,13 +202,13 @@ void mixture_of_experts_schedule(tdsl::Call& call, const bf16* x, const bf16* ro
   auto* chosen = call.temporary<int64_t>(125829120);     // i64[TOKENS, K]
   auto* wants = call.temporary<int64_t>(0);              // i64[TOKENS, E]
   auto* running = call.temporary<int64_t>(524288);       // i64[TOKENS, E]
-  auto* staging = call.temporary<char>(1048576);         // 8.01 KiB
+  auto* scratch = call.temporary<char>(1048576);         // 8.01 KiB
   auto* ahead = call.temporary<int64_t>(1048576);        // i64[TOKENS, E]
   auto* place = call.temporary<int64_t>(125960192);      // i64[TOKENS, K]
   auto* subtract_out = call.temporary<int64_t>(606208);  // i64[16384]
   auto* fill_out = call.temporary<int>(737280);          // i32[TOKENS, K]
   auto* holder = call.temporary<int>(802816);            // i32[5120]
-  auto* staging_2 = call.temporary<char>(0);             // 592 KiB
+  auto* scratch_2 = call.temporary<char>(0);             // 592 KiB
   auto* queued = call.temporary<bf16>(41943040);         // bf16[2, CAPACITY, D]
   auto* product_2 = call.temporary<bf16>(0);             // bf16[2, CAPACITY, F]
   auto* silu_out = call.temporary<bf16>(83886080);       // bf16[2, CAPACITY, F]
@@ -228,13 +228,13 @@ void mixture_of_experts_schedule(tdsl::Call& call, const bf16* x, const bf16* ro
                  .keys = tdsl::keys::kF32,
                  .descending = true,
              },
-             product, scores, chosen, /*staging=*/nullptr);
+             product, scores, chosen, /*scratch=*/nullptr);
 
   // mixture_of_experts.tdsl:22  wants: i64[TOKENS, E]
   tdsl::Launch(call, kernels::compute_wants, 512, 128, chosen, wants);
 
   // mixture_of_experts.tdsl:23  running: i64[TOKENS, E]
-  tdsl::Scan<tdsl::Sum>(call, {.outer = 1, .length = 8192, .inner = 8}, staging,
+  tdsl::Scan<tdsl::Sum>(call, {.outer = 1, .length = 8192, .inner = 8}, scratch,
                         tdsl::Into(wants, running));
 
   // mixture_of_experts.tdsl:23  ahead: i64[TOKENS, E]
@@ -257,7 +257,7 @@ void mixture_of_experts_schedule(tdsl::Call& call, const bf16* x, const bf16* ro
 
   // mixture_of_experts.tdsl:29  holder: i32[5120]
   tdsl::ScatterLast(call, {.outer = 1, .length = 16384, .inner = 1}, /*size=*/5120, subtract_out,
-                    fill_out, holder, staging_2);
+                    fill_out, holder, scratch_2);
 
   // mixture_of_experts.tdsl:30  queued: bf16[2, CAPACITY, D]
   tdsl::Launch(call, kernels::compute_queued, 5120, 256, holder, x, queued);

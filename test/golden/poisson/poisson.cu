@@ -63,7 +63,7 @@ void poisson_schedule(tdsl::Call& call, const float* f, float* u) {
   auto* f_2 = call.temporary<float>(0);             // f32[4, 1024, W]
   auto* spectrum = call.temporary<c64>(67108864);   // c64[H, 2049]
   auto* transformed = call.temporary<float>(0);     // f32[H, W]
-  auto* staging = call.temporary<char>(134250496);  // 64 MiB
+  auto* scratch = call.temporary<char>(134250496);  // 64 MiB
 
   // poisson.tdsl:15  All-gather over rows, sending 48 MiB: `f` is split over rows along H, but line
   // 15 needs all of H.
@@ -71,14 +71,14 @@ void poisson_schedule(tdsl::Call& call, const float* f, float* u) {
 
   // poisson.tdsl:15  spectrum: c64[H, 2049], in rfft2
   tdsl::Fft(call, {.kind = tdsl::FftShape::kReal, .batch = 1, .sizes = {4096, 4096}}, f_2, spectrum,
-            /*staging=*/nullptr);
+            /*scratch=*/nullptr);
 
   // poisson.tdsl:17  spectrum: c64[H, 2049]
   tdsl::Launch(call, kernels::multiply, 16392, 256, spectrum);
 
   // poisson.tdsl:17  transformed: f32[H, W], in irfft2
   tdsl::Fft(call, {.kind = tdsl::FftShape::kInverseReal, .batch = 1, .sizes = {4096, 4096}},
-            spectrum, transformed, staging);
+            spectrum, transformed, scratch);
 
   // poisson.tdsl:17  u: f32[1024, W], in irfft2
   tdsl::Launch(call, kernels::compute_u, 4096, 256, transformed, u, rows);
