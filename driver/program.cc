@@ -50,8 +50,9 @@ absl::StatusOr<ir::Module> ReadIrText(const ProgramOptions& options) {
   return module;
 }
 
-absl::StatusOr<ir::Module> ReadSource(const ProgramOptions& options) {
-  absl::StatusOr<ir::Module> module = frontend::Compile(options.path, options.frontend);
+absl::StatusOr<ir::Module> ReadSource(const ProgramOptions& options,
+                                      std::vector<frontend::SourceFilePtr>* sources) {
+  absl::StatusOr<ir::Module> module = frontend::Compile(options.path, options.frontend, sources);
   if (!module.ok()) return AsDiagnostic(module.status());
   if (const absl::Status valid = ir::Verify(*module); !valid.ok()) {
     return Error("compiler bug: '{}' was lowered to invalid IR: {}", options.path, valid.message());
@@ -75,9 +76,10 @@ backend::FolderOptions ProgramOptions::RunnerOptions(
   return options;
 }
 
-absl::StatusOr<ir::Module> ReadProgram(const ProgramOptions& options, Trace& trace) {
+absl::StatusOr<ir::Module> ReadProgram(const ProgramOptions& options, Trace& trace,
+                                       std::vector<frontend::SourceFilePtr>* sources) {
   absl::StatusOr<ir::Module> module =
-      options.IsIrText() ? ReadIrText(options) : ReadSource(options);
+      options.IsIrText() ? ReadIrText(options) : ReadSource(options, sources);
   trace.Lap("read");
   return module;
 }

@@ -25,8 +25,10 @@ struct ProgramOptions {
   backend::FolderOptions RunnerOptions(const std::optional<std::string>& best_arch) const;
 };
 
-// The verified module, before any pass has run.
-absl::StatusOr<ir::Module> ReadProgram(const ProgramOptions& options, Trace& trace);
+// The verified module, before any pass has run. `sources` receives the files of a program that is
+// not IR text.
+absl::StatusOr<ir::Module> ReadProgram(const ProgramOptions& options, Trace& trace,
+                                       std::vector<frontend::SourceFilePtr>* sources = nullptr);
 
 // It is an error if there are none.
 absl::StatusOr<std::vector<const ir::Function*>> EntryPoints(const ir::Module& module);

@@ -46,6 +46,8 @@ class Compilation {
   Compilation(const std::filesystem::path& path, const Options& options)
       : options_(options), units_(LoadProgram(session_, path)) {}
 
+  const std::vector<std::unique_ptr<Unit>>& units() const { return units_; }
+
   absl::StatusOr<ir::Module> Run() {
     if (units_.empty()) return session_.diagnostics.ToStatus();
     for (const auto& [name, text] : options_.defines) Define(name, text);
@@ -180,8 +182,20 @@ class Compilation {
 
 }  // namespace
 
-absl::StatusOr<ir::Module> Compile(const std::filesystem::path& path, const Options& options) {
-  return Compilation(path, options).Run();
+absl::StatusOr<ir::Module> Compile(const std::filesystem::path& path, const Options& options,
+                                   std::vector<SourceFilePtr>* sources) {
+  Compilation compilation(path, options);
+  absl::StatusOr<ir::Module> module = compilation.Run();
+  if (!module.ok() || sources == nullptr) return module;
+  for (const auto& unit : compilation.units()) {
+    if (!unit->file->is_library) sources->push_back(unit->file);
+  }
+  for (const ir::Function& function : module->functions) {
+    ForEachOp(function.body, [&](const ir::Op& op) {
+      if (const auto* call = op.As<ir::Extern>()) sources->push_back(call->source);
+    });
+  }
+  return module;
 }
 
 }  // namespace tdsl::frontend

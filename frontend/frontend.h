@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "frontend/source_file.h"
 #include "ir/module.h"
 
 namespace tdsl::frontend {
@@ -20,6 +21,8 @@ struct Options {
 
 // Checks the program in the file `path`, and lowers its entry points and what they call. On
 // failure the status is InvalidArgument, and its message is the diagnostics, ready to print.
-absl::StatusOr<ir::Module> Compile(const std::filesystem::path& path, const Options& options = {});
+// `sources` receives the files that the result depends on.
+absl::StatusOr<ir::Module> Compile(const std::filesystem::path& path, const Options& options = {},
+                                   std::vector<SourceFilePtr>* sources = nullptr);
 
 }  // namespace tdsl::frontend

@@ -2,8 +2,10 @@
 #include "backend/folder.h"
 #include "driver/commands/commands.h"
 #include "driver/devices/gpu_recipe.h"
+#include "driver/devices/toolchain.h"
 #include "driver/io/files.h"
 #include "driver/io/output_folder.h"
+#include "fmt/ranges.h"
 #include "ir/printer.h"
 
 namespace tdsl::driver {
@@ -16,19 +18,50 @@ std::optional<Stage> StageToPrint(const CompileOptions& options) {
   return std::nullopt;
 }
 
-absl::Status WriteLibrary(const fs::path& path, const ir::Module& module,
-                          const backend::FolderOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const Recipe recipe, GpuRecipe(module, options));
-  ABSL_ASSIGN_OR_RETURN(const MappedFile library, BuildAndRead(recipe));
+// All that a library follows from, but for the text of its sources.
+absl::StatusOr<std::string> DescribeRequest(const ProgramOptions& program) {
+  ABSL_ASSIGN_OR_RETURN(const Toolchain tools, FindToolchain());
+  const auto& [mesh, defines, entry] = program.frontend;
+  std::error_code ignored;
+  const std::vector<std::string> words = {
+      fs::current_path(ignored),   program.path, program.FolderOptions().arch,
+      entry.value_or(""),          tools.nvcc,   tools.host_compiler,
+      tools.nccl_root.value_or("")};
+  return fmt::format("{} {} {}", words, mesh, defines);
+}
+
+absl::Status WriteLibrary(const fs::path& path, const MappedFile& library) {
   const OutputFile file = {.path = path, .tail = {library.bytes}};
   return WriteAtomically({&file, 1});
+}
+
+// The library from an earlier run, if nothing else is wanted and nothing has changed.
+std::optional<MappedFile> EarlierLibrary(const ProgramOptions& program,
+                                         const CompileOptions& options) {
+  const bool prints_ir = program.trace.print_before || program.trace.print_after;
+  if (!options.library || options.folder || options.emit || prints_ir) return std::nullopt;
+  const absl::StatusOr<std::string> request = DescribeRequest(program);
+  return request.ok() ? Recall(*request) : std::nullopt;
+}
+
+absl::StatusOr<MappedFile> BuildLibrary(const ProgramOptions& program, const ir::Module& module,
+                                        std::span<const frontend::SourceFilePtr> sources) {
+  ABSL_ASSIGN_OR_RETURN(const Recipe recipe, GpuRecipe(module, program.FolderOptions()));
+  ABSL_ASSIGN_OR_RETURN(MappedFile library, BuildAndRead(recipe));
+  ABSL_ASSIGN_OR_RETURN(const std::string request, DescribeRequest(program));
+  if (!sources.empty()) Remember(request, sources, recipe);
+  return library;
 }
 
 }  // namespace
 
 absl::Status Compile(const ProgramOptions& program, const CompileOptions& options) {
   Trace trace(program.trace);
-  ABSL_ASSIGN_OR_RETURN(ir::Module module, ReadProgram(program, trace));
+  if (const std::optional<MappedFile> library = EarlierLibrary(program, options)) {
+    return WriteLibrary(*options.library, *library);
+  }
+  std::vector<frontend::SourceFilePtr> sources;
+  ABSL_ASSIGN_OR_RETURN(ir::Module module, ReadProgram(program, trace, &sources));
   ABSL_RETURN_IF_ERROR(EntryPoints(module).status());
   if (const std::optional<Stage> stage = StageToPrint(options)) {
     ABSL_RETURN_IF_ERROR(Advance(module, *stage, trace));
@@ -39,7 +72,8 @@ absl::Status Compile(const ProgramOptions& program, const CompileOptions& option
 
   ABSL_RETURN_IF_ERROR(Advance(module, Stage::kFused, trace));
   if (options.library) {
-    ABSL_RETURN_IF_ERROR(WriteLibrary(*options.library, module, program.FolderOptions()));
+    ABSL_ASSIGN_OR_RETURN(const MappedFile library, BuildLibrary(program, module, sources));
+    ABSL_RETURN_IF_ERROR(WriteLibrary(*options.library, library));
     trace.Lap("build");
   }
   if (!options.folder && options.emit != "cuda") return absl::OkStatus();

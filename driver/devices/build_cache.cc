@@ -18,6 +18,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "driver/error.h"
 
 namespace tdsl::driver {
@@ -67,6 +68,13 @@ absl::StatusOr<uintmax_t> Capacity() {
   return uintmax_t{megabytes} << 20;
 }
 
+// It changes when the file is replaced.
+absl::StatusOr<std::string> Stamp(const fs::path& path) {
+  struct stat tool;
+  if (stat(path.c_str(), &tool) != 0) return FileError("find", path);
+  return fmt::format("{} {} {}", tool.st_size, tool.st_mtim.tv_sec, tool.st_mtim.tv_nsec);
+}
+
 absl::StatusOr<std::string> Key(const Recipe& recipe) {
   std::string facts;
   const auto add = [&](std::string_view text) { facts += fmt::format("{}:{}", text.size(), text); };
@@ -80,9 +88,8 @@ absl::StatusOr<std::string> Key(const Recipe& recipe) {
   }
   std::ranges::for_each(recipe.command, add);
   for (const fs::path& path : recipe.reads) {
-    struct stat tool;
-    if (stat(path.c_str(), &tool) != 0) return FileError("find", path);
-    add(fmt::format("{} {} {}", tool.st_size, tool.st_mtim.tv_sec, tool.st_mtim.tv_nsec));
+    ABSL_ASSIGN_OR_RETURN(const std::string stamp, Stamp(path));
+    add(stamp);
   }
   return Digest(facts);
 }
@@ -154,6 +161,11 @@ absl::Status Build(const Recipe& recipe, const fs::path& entry, Opener open) {
   return MoveIntoPlace(built, entry);
 }
 
+void MarkAsUsed(const fs::path& entry) {
+  std::error_code ignored;
+  fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
+}
+
 absl::Status Obtain(const Recipe& recipe, Opener open) {
   ABSL_ASSIGN_OR_RETURN(const uintmax_t capacity, Capacity());
   ABSL_ASSIGN_OR_RETURN(const fs::path cache, OpenCache());
@@ -161,8 +173,7 @@ absl::Status Obtain(const Recipe& recipe, Opener open) {
   if (open(PrebuiltFolder() / name).ok()) return absl::OkStatus();
   const fs::path entry = cache / name;
   if (open(entry).ok()) {
-    std::error_code ignored;
-    fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
+    MarkAsUsed(entry);
     return absl::OkStatus();
   }
   absl::Status status = Build(recipe, entry, open);
@@ -176,7 +187,66 @@ absl::StatusOr<MappedFile> MapProduct(const Recipe& recipe, const fs::path& path
   return Error("'{}' did not produce machine code", recipe.command.front());
 }
 
+// A shortcut is the product's name, and then a kind, a path and a state for each file that led to
+// it. Each of these ends with a zero byte.
+constexpr std::string_view kSource = "source";
+constexpr std::string_view kTool = "tool";
+
+absl::StatusOr<fs::path> ShortcutFor(std::string_view request) {
+  ABSL_ASSIGN_OR_RETURN(const fs::path cache, OpenCache());
+  ABSL_ASSIGN_OR_RETURN(const std::string self, Stamp("/proc/self/exe"));
+  return cache / (Digest(fmt::format("{}:{}", self, request)) + ".shortcut");
+}
+
+// Empty if it cannot be read, or only once.
+std::string StateOf(std::string_view kind, const fs::path& path) {
+  if (kind == kTool) return Stamp(path).value_or("");
+  std::error_code error;
+  if (!fs::is_regular_file(path, error)) return "";
+  const absl::StatusOr<frontend::SourceFilePtr> file = frontend::ReadSourceFile(path);
+  return file.ok() ? Digest((*file)->text) : "";
+}
+
+void CollectTools(const Recipe& recipe, std::set<fs::path>& tools) {
+  tools.insert(recipe.reads.begin(), recipe.reads.end());
+  for (const Recipe& part : recipe.parts) CollectTools(part, tools);
+}
+
 }  // namespace
+
+void Remember(std::string_view request, std::span<const frontend::SourceFilePtr> sources,
+              const Recipe& recipe) {
+  const absl::StatusOr<fs::path> shortcut = ShortcutFor(request);
+  const absl::StatusOr<fs::path> name = EntryName(recipe);
+  if (!shortcut.ok() || !name.ok()) return;
+  OutputFile file = {.path = *shortcut, .head = name->string() + '\0'};
+  const auto note = [&](std::string_view kind, const std::string& path, const std::string& state) {
+    file.head += fmt::format("{1}{0}{2}{0}{3}{0}", '\0', kind, path, state);
+  };
+  for (const frontend::SourceFilePtr& source : sources)
+    note(kSource, source->path, Digest(source->text));
+  std::set<fs::path> tools;
+  CollectTools(recipe, tools);
+  for (const fs::path& tool : tools) note(kTool, tool, StateOf(kTool, tool));
+  WriteAtomically({&file, 1}).IgnoreError();  // Without it, the next run takes the long way.
+}
+
+std::optional<MappedFile> Recall(std::string_view request) {
+  const absl::StatusOr<fs::path> shortcut = ShortcutFor(request);
+  const absl::StatusOr<MappedFile> text = shortcut.ok() ? MapFile(*shortcut) : shortcut.status();
+  if (!text.ok()) return std::nullopt;
+  const std::vector<std::string_view> fields = absl::StrSplit(text->bytes, '\0');
+  if (fields.size() % 3 != 2 || fields.size() < 5) return std::nullopt;
+  for (size_t i = 1; i + 2 < fields.size(); i += 3) {
+    if (StateOf(fields[i], fields[i + 1]) != fields[i + 2]) return std::nullopt;
+  }
+  const fs::path entry = shortcut->parent_path() / fields[0];
+  absl::StatusOr<MappedFile> product = MapFile(entry);
+  if (!product.ok() || !product->bytes.starts_with(ELFMAG)) return std::nullopt;
+  MarkAsUsed(*shortcut);
+  MarkAsUsed(entry);
+  return *std::move(product);
+}
 
 absl::StatusOr<MappedFile> BuildAndRead(const Recipe& recipe) {
   MappedFile product;

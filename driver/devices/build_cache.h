@@ -1,12 +1,16 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "backend/folder.h"
 #include "driver/io/files.h"
 #include "driver/io/process.h"
+#include "frontend/source_file.h"
 
 namespace tdsl::driver {
 
@@ -22,6 +26,13 @@ struct Recipe {
 // Both build the product first, unless it is prebuilt or the user's cache has it.
 absl::StatusOr<MappedFile> BuildAndRead(const Recipe& recipe);
 absl::StatusOr<void*> BuildAndLoad(const Recipe& recipe);
+
+// A shortcut from a request to the product that it led to, which spares working out the recipe.
+// `request` says all that the recipe follows from, but for this program and the text of `sources`.
+// The shortcut holds until one of those changes, or a tool does.
+void Remember(std::string_view request, std::span<const frontend::SourceFilePtr> sources,
+              const Recipe& recipe);
+std::optional<MappedFile> Recall(std::string_view request);
 
 // Makes these products, and no others, the prebuilt ones: a read-only cache beside this program. A
 // failure does not stop the rest.

@@ -81,6 +81,27 @@ def test_auto_builds_with_nvcc_and_calls_the_real_cuda_runtime(program, with_dri
     assert b"sm_90a" in library.read_bytes()
 
 
+def test_a_library_is_recalled_until_a_source_or_an_option_changes(emulating_toolchain):
+    Path("sizes.tdsl").write_text("const N = 8;")
+    Path("main.tdsl").write_text("""import "sizes.tdsl" as sizes; const K = 2.0;
+        export fn f(x: f32[sizes.N]) -> f32[sizes.N] { return x * K; }""")
+
+    def build(*flags):
+        command = ("compile", "main.tdsl", "--library", "out.so", "--time-passes", *flags)
+        done = tdsl(*command, env=emulating_toolchain, cache=Path("cache"))
+        return Path("out.so").read_bytes(), "fuse" in done.stderr
+
+    first, compiled = build()
+    assert compiled
+    assert build() == (first, False)
+    assert build("-DK=3.0")[0] != first
+    Path("sizes.tdsl").write_text("const N = 9;")
+    assert build()[0] != first
+    Path("sizes.tdsl").unlink()
+    with pytest.raises(Refused, match="cannot read"):
+        build()
+
+
 def test_ranks_share_a_gpu(tmp_path, with_driver, emulating_toolchain):
     Path("apart.tdsl").write_text(
         "mesh d = 3; export fn f(x: f32[7@d, 4]) -> (y: f32[7@d, 4], n: i32) { return (x * x, 5); }"
