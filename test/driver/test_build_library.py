@@ -44,8 +44,8 @@ def test_builds_loads_and_is_cached_in_parts():
     tdsl(*build, cache=CACHE)
     assert (entries(), Path("rows.so").read_bytes()) == (first, built)
 
-    # A program needs its own object and library. The runtime is prebuilt.
-    assert len(first) == 2
+    # Each program adds an object and a library, and each file a shortcut. The runtime is prebuilt.
+    assert sorted(Path(name).suffix for name in first) == [".o", ".shortcut", ".so"]
     Path("rows.tdsl").write_text("export fn f(x: f32[8, 8]) -> f32[8, 8] { return x @ x; }")
     tdsl(*build, cache=CACHE)
     assert len(entries()) == len(first) + 2
