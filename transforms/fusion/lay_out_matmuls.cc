@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "ir/matmul.h"
+#include "transforms/fusion/skeleton.h"
 #include "transforms/passes.h"
 #include "transforms/rewriter.h"
 
@@ -143,19 +144,6 @@ class Layout {
   bool is_valid_ = false;
 };
 
-// The axes that the node varies along.
-std::vector<bool> AxesBehind(const ir::Op& factor) {
-  const ir::Compute& compute = *factor.As<ir::Compute>();
-  std::vector<bool> used(compute.space.size());
-  for (const ir::Node& node : compute.body.nodes) {
-    node.ForEachIndex([&](const Index& index) {
-      for (int axis = 0; axis < used.size(); ++axis)
-        used[axis] = used[axis] || index.UsesAxis(axis);
-    });
-  }
-  return used;
-}
-
 // Stores a factor that is more than a plain read, such as the padded windows of a convolution, if
 // that leaves a contraction that uses each of its elements many times.
 void StoreFactors(Rewriter& rewriter, ir::Op& op) {
@@ -182,7 +170,7 @@ void StoreFactors(Rewriter& rewriter, ir::Op& op) {
     const auto* read = product.node(narrow).As<ir::Read>();
     if (read != nullptr && read->IsPlain()) continue;
     const ir::Op alone = product.Build({{narrow}});
-    const std::vector<bool> used = AxesBehind(alone);
+    const std::vector<bool> used = AxesUsedBy(alone);
     ir::ComputeBuilder store(function);
     std::vector<Index> position(space.size());
     std::vector<Index> subscripts;

@@ -4,6 +4,7 @@
 //   peak = max(x[k] for k)                    peak, scaled = exp_sum(x[k], 1 for k)
 //   total = sum(exp(x[k] - shift) for k)  =>  total = scaled * exp(peak - shift)
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -77,18 +78,6 @@ class Pairer {
     return is_same ? found->second : nullptr;
   }
 
-  static bool VariesAlongTheRow(const ir::Op& op) {
-    const ir::Compute& compute = *op.As<ir::Compute>();
-    bool varies = false;
-    for (const ir::Node& node : compute.body.nodes) {
-      node.ForEachIndex([&](const ir::Index& index) {
-        for (int axis = compute.space.parallel; axis < compute.space.size(); ++axis)
-          varies |= index.UsesAxis(axis);
-      });
-    }
-    return varies;
-  }
-
   void Pair(ir::Op& sum) {
     const ir::Space space = sum.As<ir::Compute>()->space;
     ir::ComputeBuilder body(function_, space);
@@ -100,7 +89,8 @@ class Pairer {
     ir::Op* maximum = difference ? MaximumOf(body, difference->args[0]) : nullptr;
     if (maximum == nullptr || !WouldBeReadAgain(function_, *maximum)) return;
     const ir::Op shift = body.Build({{difference->args[1]}});
-    if (VariesAlongTheRow(shift)) return;
+    const std::vector<bool> varies = AxesUsedBy(shift);
+    if (std::find(varies.begin() + space.parallel, varies.end(), true) != varies.end()) return;
 
     maxima_.erase(maximum->operands[0]);
     body.Rebuild(*maximum, {{difference->args[0], body.Number(dtype, 1)}});

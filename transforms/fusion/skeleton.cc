@@ -31,6 +31,18 @@ int64_t PartsFor(const ir::Space& space, Skeleton skeleton) {
   return std::max(repays ? parts : 1, ir::DivideUp(length, kMaxLength));
 }
 
+std::vector<bool> AxesUsedBy(const ir::Op& op) {
+  const ir::Compute& compute = *op.As<ir::Compute>();
+  std::vector<bool> used(compute.space.size());
+  for (const ir::Node& node : compute.body.nodes) {
+    node.ForEachIndex([&](const ir::Index& index) {
+      for (int axis = 0; axis < used.size(); ++axis)
+        used[axis] = used[axis] || index.UsesAxis(axis);
+    });
+  }
+  return used;
+}
+
 int64_t MaxPoints(const ir::Space& space, int begin, int end) {
   ir::Index points = 1;
   for (int axis = begin; axis < end; ++axis) points = points * space.extent(axis).bound();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "ir/module.h"
 
 namespace tdsl::transforms {
@@ -10,6 +12,9 @@ ir::Fusion::Skeleton SkeletonFor(const ir::Function& function, const ir::Op& op)
 
 // How many parts a reduction has to be cut into, so that its kernel fills the GPU.
 int64_t PartsFor(const ir::Space& space, ir::Fusion::Skeleton skeleton);
+
+// For each axis of the compute `op`, whether its body varies along it.
+std::vector<bool> AxesUsedBy(const ir::Op& op);
 
 // The most points that axes [begin, end) of `space` span on any device.
 int64_t MaxPoints(const ir::Space& space, int begin, int end);
